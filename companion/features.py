@@ -1,0 +1,158 @@
+"""The trunk's output for a table of images, computed once for each image and flip.
+
+Each is one raw file, named after everything that could change it and renamed into place when
+whole. So the cache needs no index and no lock, and can be neither stale nor half written.
+"""
+
+import hashlib
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from companion.backbones import Backbone
+from companion.datasets.images import check_images, digests, read_view
+from companion.errors import InputError
+from companion.runtime import Runtime, from_first, progress, share, wait_for_all
+from companion.storage import atomic, cache_dir, require_disk
+
+VERSION = 1  # raise it with any change to decoding, resizing or the files' layout
+Rows = NDArray[np.intp]
+
+
+def fingerprint(*facts: object) -> str:
+    """A short name for some values and some modules' weights."""
+    hasher = hashlib.sha256()
+    for fact in facts:
+        if isinstance(fact, nn.Module):
+            for tensor in fact.state_dict().values():
+                hasher.update(tensor.cpu().contiguous().numpy().data)
+        else:
+            hasher.update(repr(fact).encode())
+    return hasher.hexdigest()[:32]
+
+
+def chunks(rows: Rows, size: int) -> list[Rows]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+class Features:
+    """What `backbone.trunk` makes of each row of `table`, plain (flip 0) and mirrored (flip 1)."""
+
+    def __init__(
+        self, backbone: Backbone, runtime: Runtime, resize: str, table: pd.DataFrame
+    ) -> None:
+        self.backbone, self.runtime, self.resize = backbone, runtime, resize
+        self.paths, self.crops = list(table["path"]), list(table["crop"])
+        self.names = [
+            fingerprint(content, crop and tuple(map(float, crop)))
+            for content, crop in zip(digests(self.paths), self.crops, strict=True)
+        ]
+        facts = VERSION, backbone.name, backbone.cut, backbone.size, resize, runtime.precision
+        key = fingerprint(*facts, runtime.device.type, backbone.halves()[0])
+        self.folder = cache_dir() / "features" / f"{backbone.name}-{backbone.size}-{key}"
+        half = torch.bfloat16 if runtime.dtype == torch.bfloat16 else torch.float16
+        self.dtype = half if backbone.cut else torch.uint8  # with no trunk, these are the pixels
+        self.nbytes = math.prod(backbone.hidden_shape) * self.dtype.itemsize
+        # A CPU is fastest while a batch's activations fit in its caches; a GPU wants more.
+        self.batch = max(1, (2**18 if runtime.device.type == "cpu" else 2**23) // backbone.size**2)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def _file(self, row: int, flip: int) -> Path:
+        return self.folder / self.names[row][:2] / f"{self.names[row]}-{flip}"
+
+    def _has(self, row: int, flips: Sequence[int]) -> bool:
+        try:  # the size, because a power cut can leave a renamed file empty
+            return all(self._file(row, flip).stat().st_size == self.nbytes for flip in flips)
+        except FileNotFoundError:
+            return False
+
+    def _decode(self, row: int) -> NDArray[np.uint8]:
+        view = read_view(self.paths[row], self.crops[row], self.backbone.size, self.resize)
+        return np.asarray(view)
+
+    def _pixels(self, batches: list[Rows]) -> Iterator[Tensor]:
+        """Decode in threads, two batches ahead of the network. Pillow releases the GIL."""
+        with ThreadPoolExecutor(max(2, torch.get_num_threads())) as pool:
+            queue: deque[list[Future]] = deque()
+            for position in range(len(batches)):
+                for rows in batches[position + len(queue) : position + 3]:
+                    queue.append([pool.submit(self._decode, row) for row in rows])
+                pixels = torch.from_numpy(np.stack([job.result() for job in queue.popleft()]))
+                yield pixels.to(self.runtime.device).movedim(-1, 1)
+
+    @torch.no_grad()
+    def _compute(self, pixels: Tensor, flip: int) -> Tensor:
+        with self.runtime.autocast():
+            hidden = self.backbone.trunk(pixels.flip(-1) if flip else pixels).to(self.dtype)
+        if not hidden.sum(dtype=torch.float32).isfinite():
+            raise InputError(
+                f"The activations of {self.backbone.name} do not fit in {self.dtype}. "
+                "Check its weights, or pass precision='bfloat16'."
+            )
+        return hidden
+
+    def missing(self, flips: Sequence[int] = (0, 1)) -> Rows:
+        """The rows that are not in the cache yet, with one row for identical images."""
+        first = {name: row for row, name in reversed(list(enumerate(self.names)))}
+        return np.array(sorted(r for r in first.values() if not self._has(r, flips)), dtype=np.intp)
+
+    def fill(self, flips: Sequence[int] = (0, 1)) -> "Features":
+        """Compute and keep what is missing, after checking the disk and every image."""
+        missing = self.missing(flips)
+        if len(missing):
+            require_disk(self.folder, len(missing) * len(flips) * self.nbytes, "the feature cache")
+            check_images([self.paths[row] for row in missing])
+        # Processes split the work, then each adds what its own disk still lacks.
+        self._store(from_first(missing)[share()], flips)
+        wait_for_all()
+        self._store(self.missing(flips), flips)
+        return self
+
+    def _store(self, rows: Rows, flips: Sequence[int]) -> None:
+        batches = chunks(rows, self.batch)
+        for batch, pixels in zip(progress(batches, "Features"), self._pixels(batches), strict=True):
+            for flip in flips:
+                todo = [i for i, row in enumerate(batch) if not self._has(row, [flip])]
+                if todo:  # another notebook may have got there first
+                    hidden = self._compute(pixels[todo], flip)
+                    # Channels-last, so that a descriptor's numbers lie together, as a token's do.
+                    hidden = hidden.movedim(1, -1) if hidden.ndim == 4 else hidden
+                    for row, one in zip(batch[todo], hidden.contiguous().cpu(), strict=True):
+                        with atomic(self._file(row, flip)) as scratch:
+                            scratch.write_bytes(one.view(torch.uint8).numpy().data)
+
+    def read(self, rows: Rows, flips: Sequence[int] | NDArray) -> Tensor:
+        """A batch from the cache, with one flip for each row."""
+        raw = torch.empty(len(rows), self.nbytes, dtype=torch.uint8)
+        for target, row, flip in zip(raw.numpy(), rows, flips, strict=True):
+            target[:] = np.memmap(self._file(row, flip), mode="r")
+        hidden, shape = raw.to(self.runtime.device).view(self.dtype), self.backbone.hidden_shape
+        if len(shape) == 3:
+            hidden = hidden.view(-1, *shape[1:], shape[0]).movedim(-1, 1)
+        return self._widen(hidden.view(-1, *shape))
+
+    def _widen(self, hidden: Tensor) -> Tensor:
+        return hidden.to(self.runtime.dtype) if hidden.is_floating_point() else hidden
+
+    def stream(self, flips: Sequence[int], rows: Rows | None = None) -> Iterator[list[Tensor]]:
+        """Batches in order, a tensor for each flip. What isn't cached is computed and not kept."""
+        size = self.batch if self.backbone.cut < 2 else max(self.batch, 16)
+        batches = chunks(np.arange(len(self)) if rows is None else rows, size)
+        cached = [all(self._has(row, flips) for row in batch) for batch in batches]
+        pixels = self._pixels([b for b, here in zip(batches, cached, strict=True) if not here])
+        for batch, here in zip(progress(batches, "Images"), cached, strict=True):
+            if here:
+                yield [self.read(batch, [flip] * len(batch)) for flip in flips]
+            else:
+                parts = next(pixels).split(self.batch)
+                yield [self._widen(torch.cat([self._compute(p, f) for p in parts])) for f in flips]
