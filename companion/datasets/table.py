@@ -1,17 +1,23 @@
 """The one form that every dataset takes: a table with a row for each image."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, in pixels of the upright image, counted from 0."""
+from companion.datasets.images import Box as Box
+from companion.datasets.images import digests
+from companion.errors import InputError
+
+COLUMNS = ["path", "label", "target", "split", "box", "crop"]
+SPLITS = ["train", "val", "test"]
+Metric = Literal["per-image", "per-class"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Images with their classes and their split.
 
@@ -25,7 +31,7 @@ class Dataset:
     table: pd.DataFrame
     classes: list[str]
     boxes: bool = False
-    metric: Literal["per-image", "per-class"] = "per-image"
+    metric: Metric = "per-image"
     parts: pd.DataFrame | None = None
 
     def _rows(self, split: str) -> pd.DataFrame:
@@ -44,6 +50,58 @@ class Dataset:
     def test(self) -> pd.DataFrame:
         return self._rows("test")
 
+    def __repr__(self) -> str:
+        counts = self.table["split"].value_counts()
+        sizes = [f"{counts[split]:,} {split}" for split in SPLITS if split in counts]
+        cropped = ", cropped to boxes" if self.boxes else ""
+        return f"<Dataset {self.name}: {len(self.classes)} classes, {', '.join(sizes)}{cropped}>"
+
+    def _keeping(self, table: pd.DataFrame) -> "Dataset":
+        parts = self.parts
+        if parts is not None:
+            parts = parts[parts["path"].isin(table["path"])].reset_index(drop=True)
+        return replace(self, table=table.reset_index(drop=True), parts=parts)
+
+    def subset(self, num_classes: int | None = None, per_class: int | None = None) -> "Dataset":
+        """The first `num_classes` classes, and the first `per_class` images of each in a split."""
+        if num_classes is not None and num_classes > len(self.classes):
+            raise InputError(
+                f"num_classes={num_classes}, but {self.name} has {len(self.classes)} classes. "
+                "Ask for fewer, or leave it out to keep all."
+            )
+        classes = self.classes[:num_classes]
+        table = self.table[self.table["target"] < len(classes)]
+        if per_class is not None:
+            table = table.groupby(["split", "target"]).head(per_class)
+        return replace(self._keeping(table), classes=classes)
+
+    def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
+        """The training images alone, with `share` of each class as the test split.
+
+        Choose settings on this, and the real test images stay unseen.
+        """
+        if not 0 < share < 1:
+            raise InputError(f"share={share!r} must lie between 0 and 1, such as 0.2.")
+        return self._keeping(split_off_test(self.train, share, seed))
+
+
+def tabulate(
+    name: str,
+    rows: pd.DataFrame,
+    classes: Sequence[str],
+    metric: Metric = "per-image",
+    parts: pd.DataFrame | None = None,
+) -> Dataset:
+    """A `Dataset` from rows with `path`, `label` and `split`, and perhaps `box` and `crop`."""
+    targets = {label: target for target, label in enumerate(classes)}
+    table = rows.assign(
+        path=[str(path) for path in rows["path"]],
+        target=[targets[label] for label in rows["label"]],
+        box=rows.get("box"),
+        crop=rows.get("crop"),
+    )
+    return Dataset(name, table[COLUMNS].reset_index(drop=True), list(classes), False, metric, parts)
+
 
 def hold_out(targets: NDArray[np.integer], share: float, seed: int) -> NDArray[np.bool_]:
     """Mark a seeded `share` of each class: at least one of its rows, unless it has only one."""
@@ -53,3 +111,20 @@ def hold_out(targets: NDArray[np.integer], share: float, seed: int) -> NDArray[n
         rows = random.permutation(np.flatnonzero(targets == target))
         held[rows[: min(len(rows) - 1, max(1, round(share * len(rows))))]] = True
     return held
+
+
+def split_off_test(rows: pd.DataFrame, share: float, seed: int) -> pd.DataFrame:
+    """Split rows into `train` and `test` by class, keeping identical files on one side."""
+    _, first, copies = np.unique(
+        digests(rows["path"].tolist()), return_index=True, return_inverse=True
+    )
+    # In order of rows, not of digests, so that saving an image again does not reshuffle its class.
+    order = np.argsort(first)
+    held = np.empty(len(first), dtype=bool)
+    held[order] = hold_out(pd.factorize(rows["label"])[0][first[order]], share, seed)
+    if not held.any():
+        raise InputError(
+            "No image can be held out for testing: no class has two different training images. "
+            "Add images, or raise per_class."
+        )
+    return rows.assign(split=np.where(held[copies], "test", "train"))

@@ -1,0 +1,221 @@
+"""The species of the specimens, and how one bird is painted, feather by feather.
+
+Points are complex numbers x + iy, with y pointing down, so that a product turns and scales them.
+A bird faces right, and its body is about one unit long.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image, ImageDraw
+from scipy.interpolate import CubicSpline
+
+WHITE, BLACK = np.array([244, 241, 232]), np.array([30, 28, 32])
+RED, YELLOW, BLUE = np.array([208, 58, 42]), np.array([244, 198, 52]), np.array([58, 118, 204])
+
+
+@dataclass(frozen=True)
+class Species:
+    """A family, which sets the coat and the build, and one small field mark."""
+
+    family: str
+    mark: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.mark} {self.family}"
+
+
+FAMILIES = {  # back, breast, the bill's length and depth, the tail's length
+    "Warbler": ((112, 126, 66), (226, 212, 128), 0.15, 0.026, 0.52),
+    "Finch": ((136, 98, 72), (224, 168, 128), 0.12, 0.050, 0.48),
+    "Flycatcher": ((92, 114, 142), (214, 214, 212), 0.14, 0.030, 0.60),
+    "Sparrow": ((128, 110, 84), (212, 198, 170), 0.12, 0.042, 0.54),
+}
+MARKS = [
+    "Red-capped", "Masked", "Bar-winged", "Yellow-throated",
+    "Streaked", "Blue-crowned", "White-browed", "Black-bibbed",
+]  # fmt: skip
+SPECIES = [
+    Species(family, MARKS[(turn + 3 * index) % len(MARKS)])
+    for turn in range(len(MARKS))
+    for index, family in enumerate(FAMILIES)
+]
+PATCHES = {  # colour, and the centre, half-axes and slope of an ellipse on the head
+    "Red-capped": (RED, 0.03 - 0.19j, 0.17, 0.085, 0.15),
+    "Blue-crowned": (BLUE, 0.0 - 0.19j, 0.19, 0.09, 0.05),
+    "Masked": (BLACK, 0.05 - 0.025j, 0.19, 0.055, -0.12),
+    "White-browed": (WHITE, 0.03 - 0.095j, 0.16, 0.026, -0.08),
+    "Yellow-throated": (YELLOW, 0.14 + 0.14j, 0.13, 0.085, -1.0),
+    "Black-bibbed": (BLACK, 0.15 + 0.14j, 0.12, 0.07, -1.1),
+}
+ALONG = np.linspace(0, 1, 12) ** 0.7
+
+
+@dataclass(frozen=True)
+class Brush:
+    """Paints on a transparent canvas, at the pixels that `place` gives for each point."""
+
+    canvas: Image.Image
+    place: Callable[[Any], Any]
+
+    def fill(self, outlines: Any, colours: Any) -> None:
+        """Fill polygons [..., corners] with colours [..., 3], one after the other."""
+        pixels = np.atleast_2d(self.place(np.asarray(outlines, dtype=complex)))
+        inks = np.broadcast_to(np.clip(colours, 0, 255).astype(int), (len(pixels), 3))
+        draw = ImageDraw.Draw(self.canvas)
+        for corners, ink in zip(pixels.view(float).tolist(), inks.tolist(), strict=True):
+            draw.polygon(corners, fill=tuple(ink))
+
+    def disc(self, centre: complex, radius: float, colour: Any) -> None:
+        self.fill(centre + radius * np.exp(2j * np.pi * np.arange(20) / 20), colour)
+
+    def stroke(self, path: Any, widths: Any, colour: Any) -> None:
+        """A band along the points of `path`, reaching `widths` to each side."""
+        heading = np.gradient(np.asarray(path))
+        side = 1j * heading / abs(heading) * widths
+        self.fill(np.concatenate([path + side, (path - side)[::-1]]), colour)
+
+    def feather(self, root: complex, tip: complex, width: float, colour: Any, edge: Any) -> None:
+        """A blunt vane with a fringe of another colour, and one half in shade."""
+        spine = root + (tip - root) * (ALONG + 0.12j * ALONG * (1 - ALONG))
+        side = (
+            1j * (tip - root) / abs(tip - root) * width * np.sin(np.pi * ALONG**1.5).clip(0) ** 0.5
+        )
+        inner = spine + (root - spine) * 0.03
+        vanes = [(spine + side, spine - side), (inner + side * 0.8, inner - side * 0.8)]
+        vanes.append((inner, inner - side * 0.8))
+        outlines = [np.concatenate([left, right[::-1]]) for left, right in vanes]
+        self.fill(outlines, [edge, colour, colour * 0.86])
+
+
+def mix(first: Any, second: Any, share: Any) -> Any:
+    """Colours [..., 3] that lie `share` [...] of the way from the first to the second."""
+    return first + (second - first) * np.clip(share, 0, 1)[..., None]
+
+
+def _paint_tail(brush: Brush, root: complex, reach: complex, back: Any, random: Generator) -> None:
+    fan = random.uniform(0.06, 0.2)
+    for side in (-1, 1, -0.55, 0.55, 0):
+        tip = root + reach * np.exp(1j * fan * side) * (0.94 + 0.06 * abs(side))
+        brush.feather(root - 0.03j * side, tip, 0.042, back * random.uniform(0.5, 0.7), back)
+
+
+def _paint_wing(brush: Brush, back: Any, barred: bool, random: Generator) -> complex:
+    """Flight feathers first, then each row of coverts over them. Returns the wing's centre."""
+    shoulder, turn = 0.2 - 0.1j, np.exp(1j * random.uniform(-0.16, 0.1))
+    rows = [  # the first and the last feather's root and tip, count, width, shade
+        (-0.14 + 0.13j, -0.84 + 0.13j, -0.2 + 0.02j, -0.68 + 0.03j, 6, 0.036, 0.42),
+        (-0.14 + 0.16j, -0.62 + 0.14j, -0.22 - 0.08j, -0.52 - 0.05j, 7, 0.042, 0.55),
+        (-0.06 + 0.15j, -0.33 + 0.2j, -0.14 - 0.1j, -0.37 - 0.085j, 8, 0.032, 0.62),
+        (-0.01 + 0.11j, -0.19 + 0.19j, -0.06 - 0.11j, -0.24 - 0.11j, 8, 0.03, 0.78),
+        (0.04 + 0.05j, -0.09 + 0.15j, 0.0 - 0.09j, -0.14 - 0.12j, 7, 0.03, 0.92),
+    ]
+    for row, (root, tip, last_root, last_tip, count, width, shade) in enumerate(rows):
+        roots = shoulder + turn * np.linspace(root, last_root, count)
+        tips = shoulder + turn * np.linspace(tip, last_tip, count)
+        for start, end in zip(roots, tips, strict=True):
+            colour = back * shade * random.uniform(0.9, 1.1)
+            if barred and row in (2, 3):
+                brush.feather(start, end + (end - start) * 0.16, width, WHITE, WHITE * 0.9)
+            brush.feather(start, end, width, colour, mix(colour, back * 1.35, 0.9 - 0.16 * row))
+    return shoulder + turn * (-0.3 + 0.05j)
+
+
+def _paint_face(head: Brush, length: float, depth: float, random: Generator) -> None:
+    horn = mix(np.array([62, 56, 58]), np.array([190, 156, 112]), random.uniform(0, 0.8))
+    along = np.linspace(0, 1, 8)
+    gape = random.choice([0, 0, 0, 0.3])
+    for side, shade, turn in [(0.8, 1.15, gape), (-1, 0.8, -gape / 2)]:
+        rim = length * along + side * 1j * depth * (1 - along**1.6)
+        head.fill(0.2 + np.append(rim, -0.035) * np.exp(1j * turn), horn * shade)
+    head.disc(0.085 - 0.04j, 0.04, WHITE * random.uniform(0.55, 0.9))
+    head.disc(0.085 - 0.04j, 0.033, BLACK * 0.5)
+    head.disc(0.096 - 0.052j, 0.009, WHITE)
+
+
+def paint_bird(brush: Brush, species: Species, random: Generator) -> dict[str, complex]:
+    """Paint one individual with its feet at the origin. Returns its parts' pixels."""
+    *coat, bill_length, bill_depth, tail_length = FAMILIES[species.family]
+    back, breast = (
+        np.array(colour) * random.uniform(0.88, 1.1) + random.normal(0, 6, 3) for colour in coat
+    )
+    lean, plump = random.uniform(0.1, 0.7), random.uniform(0.9, 1.15)
+    centre, turn = 0.03 - 1j * (0.33 * plump + 0.17), np.exp(-1j * lean)
+    neck, nod = (
+        0.42 - 1j * random.uniform(0.12, 0.2),
+        np.exp(1j * (lean + random.uniform(-0.45, 0.25))),
+    )
+    body = Brush(brush.canvas, lambda points: brush.place(centre + turn * points))
+    head = Brush(brush.canvas, lambda points: body.place(neck + nod * points))
+
+    for foot in (-0.07, 0.07):
+        leg = np.array([centre + 0.2j + foot, -0.17j + foot - 0.09, foot])
+        brush.stroke(leg, np.array([0.03, 0.014, 0.011]), (84, 62, 56))
+        for toe in (-0.06, 0.03, 0.08):
+            brush.stroke(foot + np.array([-0.01j, toe * 0.7, toe + 0.04j]), 0.009, (84, 62, 56))
+    reach = -tail_length * random.uniform(0.9, 1.15) * np.exp(1j * random.uniform(-0.2, 0.4))
+    _paint_tail(body, -0.45 + 0.02j, reach, back, random)
+
+    skull = neck + nod * 0.215 * np.exp(
+        1j * (np.array([-2.2, -1.4, -0.6, 0.1, 0.75]) - np.angle(nod) * 0.5)
+    )
+    below = np.array([0.42 + 0.17j, 0.2 + 0.32j, -0.12 + 0.32j, -0.42 + 0.17j, -0.64 + 0.06j])
+    above = np.array([-0.6 - 0.02j, -0.32 - 0.14j, -0.02 - 0.25j])
+    knots = np.concatenate([skull, below.real + 1j * plump * below.imag, above, skull[:1]])
+    rim = CubicSpline(np.arange(len(knots)), knots)(np.linspace(0, len(knots) - 1, 90))
+    boldness = random.uniform(0.55, 1.0)
+
+    def plumage(points: Any, depth: Any) -> Any:
+        """The colour at points of the body that lie `depth` inside its outline."""
+        on_head = (points - neck) / nod
+        nearness = np.exp(-((abs(on_head) / 0.3) ** 4))
+        under = (points.imag + 0.02) * (1 - nearness) + (on_head.imag - 0.03) * nearness
+        belly = mix(breast, WHITE, (0.25 - points.real) * 1.1)
+        colour = mix(back, belly, 0.5 + under * 9)
+        if species.mark in PATCHES:
+            paint, middle, long, short, slope = PATCHES[species.mark]
+            offset = (on_head - middle) * np.exp(-1j * slope)
+            distance = np.hypot(offset.real / long, offset.imag / short) / boldness**0.5
+            colour = mix(colour, paint, np.clip((1.15 - distance) * 5, 0, 1) * boldness**0.5)
+        light = 1.0 - 0.3 * np.exp(-depth / 0.08) * (0.4 + 2.2 * points.imag) - 0.15 * points.imag
+        return colour * light[..., None]
+
+    # Contour feathers: many small strokes that flow from the bill to the tail, laid tail first.
+    body.fill(rim, mix(back, breast, 0.4) * 0.85)
+    grid = np.add.outer(np.arange(-0.65, 0.7, 0.024), 1j * np.arange(-0.46, 0.42, 0.018)).ravel()
+    grid = grid + random.uniform(-0.008, 0.008, (len(grid), 2)).view(complex)[:, 0]
+    offsets = grid[:, None] - rim[None, ::2]
+    nearest = abs(offsets).argmin(axis=1)
+    inward = offsets[np.arange(len(grid)), nearest]
+    tangent = np.gradient(rim)[::2][nearest]
+    inside = (inward / tangent).imag > 0
+    roots, tangent = grid[inside], tangent[inside] / abs(tangent[inside])
+    depth = (inward[inside] / tangent).imag
+    flow = roots - (neck + nod * 0.3)
+    flow = flow / abs(flow)
+    flow = flow + 2 * np.exp(-depth / 0.08) * tangent * np.sign((flow / tangent).real)
+    size = 0.03 + 0.05 * np.clip(abs(roots - neck) * 2 - 0.3, 0, 1)
+    flow = flow / abs(flow) * np.exp(1j * random.normal(0, 0.09, len(roots)))
+    colours = plumage(roots, depth) * random.normal(1, 0.035, (len(roots), 1))
+    shape = np.array([-0.5, -0.1 + 0.017j, 0.9, -0.1 - 0.017j])
+    body.fill(
+        roots[:, None] + flow[:, None] * (size[:, None] * shape.real + 1j * shape.imag), colours
+    )
+    if species.mark == "Streaked":
+        flank = np.flatnonzero((roots.imag > 0.03) & (roots.real > -0.2) & (depth > 0.02))
+        spots = random.choice(flank, int(45 * boldness), replace=False)
+        body.fill(
+            roots[spots, None] + flow[spots, None] * (0.06 * shape.real + 0.6j * shape.imag),
+            back * 0.55,
+        )
+
+    wing = _paint_wing(body, back, species.mark == "Bar-winged", random)
+    _paint_face(head, bill_length * random.uniform(0.9, 1.1), bill_depth, random)
+    on_head = {"beak": 0.23, "crown": -0.16j, "eye": 0.085 - 0.04j, "throat": 0.11 + 0.12j}
+    on_body = {"breast": 0.3 + 0.17j, "wing": wing, "tail": -0.45 + 0.02j + reach * 0.7}
+    parts = {name: head.place(point) for name, point in on_head.items()}
+    return parts | {name: body.place(point) for name, point in on_body.items()}

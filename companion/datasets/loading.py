@@ -1,0 +1,102 @@
+"""`load_dataset`: from a name or a path to a `Dataset`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+
+from scipy.io.matlab import MatReadError
+
+from companion.datasets import benchmarks
+from companion.datasets.folders import read_csv, read_folder, require_files
+from companion.datasets.sources import SOURCES, locate
+from companion.datasets.specimens import read_specimens
+from companion.datasets.table import Dataset
+from companion.errors import InputError, unknown
+
+NAMES = ["specimens", *SOURCES]
+
+
+def load_dataset(
+    name_or_path: str | Path,
+    root: str | Path | None = None,
+    num_classes: int | None = None,
+    boxes: bool = False,
+    *,
+    seed: int = 0,
+    per_class: int | None = None,
+    download: bool = True,
+    fold: int = 1,
+    train_on_val: bool = False,
+) -> Dataset:
+    """Load a dataset by its name, or your own images by their path.
+
+    Args:
+        name_or_path: "specimens", "cub", "cars", "aircraft", "dtd" or "indoor"; or a folder of
+            class folders, a folder with train/ and test/ of them, or a CSV (path, label[, split]).
+        root: The folder that holds what a benchmark's archive unpacks to; ~/datasets by default.
+        num_classes: Keep the first so many classes.
+        boxes: Show models the object's box in place of the whole image.
+        seed: Draws the specimens, and the split of your own images if they come without one.
+        per_class: Keep at most so many images of each class in each split.
+        download: Fetch a benchmark that is not under `root`.
+        fold: Which of DTD's ten splits.
+        train_on_val: Train on DTD's val list, as most papers do. By default it is tested on,
+            which gives the 1,880 / 3,760 images of Kong & Fowlkes' Table 3.
+    """
+    counts = [("num_classes", num_classes, 2), ("per_class", per_class, 1), ("seed", seed, 0)]
+    for setting, value, least in counts:
+        if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+            raise InputError(f"{setting}={value!r} must be a whole number, {least} or more.")
+    for setting, flag in [("boxes", boxes), ("download", download), ("train_on_val", train_on_val)]:
+        if flag not in (True, False):
+            raise InputError(f"{setting}={flag!r} must be True or False.")
+    if name_or_path != "dtd" and (fold != 1 or train_on_val):
+        raise InputError(f"fold and train_on_val apply to dtd alone, not to {name_or_path}.")
+    if not isinstance(fold, Integral) or fold not in range(1, 11):
+        raise InputError(f"fold={fold!r} must be one of DTD's folds, 1 to 10.")
+    if boxes and name_or_path not in ("specimens", "cub", "cars", "aircraft"):
+        if name_or_path in NAMES or Path(name_or_path).expanduser().exists():
+            raise InputError(f"{name_or_path} has no bounding boxes. Use boxes=False.")
+
+    if name_or_path == "specimens":
+        data = read_specimens(num_classes, per_class, seed)
+    elif isinstance(name_or_path, str) and name_or_path in SOURCES:
+        readers: dict[str, Callable[[Path], Dataset]] = {
+            "cub": benchmarks.read_cub,
+            "cars": benchmarks.read_cars,
+            "aircraft": benchmarks.read_aircraft,
+            "dtd": partial(benchmarks.read_dtd, fold=fold, train_on_val=train_on_val),
+            "indoor": benchmarks.read_indoor,
+        }
+        source = SOURCES[name_or_path]
+        folder = locate(source, Path(root or "~/datasets").expanduser().absolute(), download)
+        remedy = source.by_hand(folder.parent)
+        try:
+            data = readers[name_or_path](folder)
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, MatReadError) as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(
+                f"{source.title} is incomplete or damaged ({cause}). {remedy}"
+            ) from error
+        data = data.subset(num_classes, per_class)
+        require_files(data.table["path"], remedy.removesuffix("."))
+    else:
+        data = _read_own(name_or_path, seed).subset(num_classes, per_class)
+    if boxes:
+        data = replace(data, table=data.table.assign(crop=data.table["box"]), boxes=True)
+    return data
+
+
+def _read_own(given: str | Path, seed: int) -> Dataset:
+    path = Path(given).expanduser().resolve()
+    if given and path.is_dir():
+        return read_folder(path, seed)
+    if path.is_file():
+        return read_csv(path, seed)
+    if isinstance(given, Path) or path.suffix or Path(given).name != given:
+        raise InputError(f"There is no folder or CSV at {path}. Check the path.")
+    raise InputError(f"{unknown('dataset', given, NAMES)} Or give the path of a folder or a CSV.")
