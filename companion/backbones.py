@@ -86,11 +86,18 @@ def _detach_last_block(net: nn.Module) -> nn.Module | None:
     return block
 
 
+def _usable(net: nn.Module, size: int) -> int:
+    """A ViT would drop the pixels that fill no patch, and its maps would no longer line up."""
+    patch = net.patch_embed.patch_size[0] if isinstance(net, VisionTransformer) else 1
+    return max(patch, size - size % patch)
+
+
 def _build(name: str, size: int, dense: str | None, weights: Path | None) -> tuple[nn.Module, ...]:
     source = {"file": str(weights), "custom_load": False} if weights else None
     net = timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=source)
     net.reset_classifier(0)
     if hasattr(net, "set_input_size"):
+        size = _usable(net, size)
         net.set_input_size(img_size=(size, size))
     top: nn.Module = nn.Identity()
     if dense:
@@ -141,9 +148,7 @@ class Backbone(nn.Module):
         self.before_relu = isinstance(net, VGG) and not dense
         self.has_token = getattr(net, "cls_token", None) is not None
         self.prefix = getattr(net, "num_prefix_tokens", 0)
-        # A ViT would drop the pixels that fill no patch, and its maps would no longer line up.
-        patch = net.patch_embed.patch_size[0] if isinstance(net, VisionTransformer) else 1
-        self.size = size - size % patch
+        self.size = _usable(net, size)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.hidden_shape, self.locations, self.dim = self._shapes()
 

@@ -18,12 +18,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from companion.backbones import Backbone
-from companion.datasets.images import check_images, digests, read_view
+from companion.datasets.images import check_images, digest, digests, read_view
 from companion.errors import InputError
 from companion.runtime import Runtime, from_first, progress, share, wait_for_all
 from companion.storage import atomic, cache_dir, require_disk
 
 VERSION = 1  # raise it with any change to decoding, resizing or the files' layout
+FLIPS = (0, 1)
 Rows = NDArray[np.intp]
 
 
@@ -51,9 +52,10 @@ class Features:
     ) -> None:
         self.backbone, self.runtime, self.resize = backbone, runtime, resize
         self.paths, self.crops = list(table["path"]), list(table["crop"])
+        self.contents = digests(self.paths)
         self.names = [
             fingerprint(content, crop and tuple(map(float, crop)))
-            for content, crop in zip(digests(self.paths), self.crops, strict=True)
+            for content, crop in zip(self.contents, self.crops, strict=True)
         ]
         facts = VERSION, backbone.name, backbone.cut, backbone.size, resize, runtime.precision
         key = fingerprint(*facts, runtime.device.type, backbone.halves()[0])
@@ -78,6 +80,8 @@ class Features:
 
     def _decode(self, row: int) -> NDArray[np.uint8]:
         view = read_view(self.paths[row], self.crops[row], self.backbone.size, self.resize)
+        if digest(self.paths[row]) != self.contents[row]:  # or its features would bear the old name
+            raise InputError(f"{self.paths[row]} changed while it was being read. Run this again.")
         return np.asarray(view)
 
     def _pixels(self, batches: list[Rows]) -> Iterator[Tensor]:
@@ -101,27 +105,34 @@ class Features:
             )
         return hidden
 
-    def missing(self, flips: Sequence[int] = (0, 1)) -> Rows:
+    def missing(self, rows: Rows | None = None) -> Rows:
         """The rows that are not in the cache yet, with one row for identical images."""
-        first = {name: row for row, name in reversed(list(enumerate(self.names)))}
-        return np.array(sorted(r for r in first.values() if not self._has(r, flips)), dtype=np.intp)
+        distinct = {self.names[row]: row for row in (range(len(self)) if rows is None else rows)}
+        return np.array([r for r in distinct.values() if not self._has(r, FLIPS)], dtype=np.intp)
 
-    def fill(self, flips: Sequence[int] = (0, 1)) -> "Features":
-        """Compute and keep what is missing, after checking the disk and every image."""
-        missing = self.missing(flips)
-        if len(missing):
-            require_disk(self.folder, len(missing) * len(flips) * self.nbytes, "the feature cache")
-            check_images([self.paths[row] for row in missing])
-        # Processes split the work, then each adds what its own disk still lacks.
-        self._store(from_first(missing)[share()], flips)
-        wait_for_all()
-        self._store(self.missing(flips), flips)
+    def check(self, room: bool = False) -> "Features":
+        """Refuse any image that won't decode and, with `room`, a disk that can't hold them all."""
+        missing = self.missing()
+        if room and len(missing):
+            require_disk(self.folder, len(missing) * len(FLIPS) * self.nbytes, "the feature cache")
+        check_images([self.paths[row] for row in missing])
         return self
 
-    def _store(self, rows: Rows, flips: Sequence[int]) -> None:
+    def fill(self, rows: Rows | None = None) -> "Features":
+        """Compute and keep whatever is missing of `rows`, by default all."""
+        self._store(self.missing(rows))
+        return self
+
+    def fill_together(self, rows: Rows) -> None:
+        """`fill`, split among the processes. Then each adds what its own disk still lacks."""
+        self._store(from_first(self.missing(rows))[share()])
+        wait_for_all()
+        self.fill(rows)
+
+    def _store(self, rows: Rows) -> None:
         batches = chunks(rows, self.batch)
         for batch, pixels in zip(progress(batches, "Features"), self._pixels(batches), strict=True):
-            for flip in flips:
+            for flip in FLIPS:
                 todo = [i for i, row in enumerate(batch) if not self._has(row, [flip])]
                 if todo:  # another notebook may have got there first
                     hidden = self._compute(pixels[todo], flip)

@@ -51,12 +51,16 @@ class Runtime:
 def choose(device: str | None = None, precision: str | None = None) -> Runtime:
     """The best device at hand (CUDA, MPS, CPU), in half precision only where that is fast."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-    name = str(device or os.environ.get("COMPANION_DEVICE") or max(present, key=present.__getitem__))
+    name = str(
+        device or os.environ.get("COMPANION_DEVICE") or max(present, key=present.__getitem__)
+    )
     kind = name.partition(":")[0]
     if kind not in present:
         raise unknown("device", name, present)
     if not present[kind]:
-        raise InputError(f"This machine has no {name!r} device. Leave device unset to use its best.")
+        raise InputError(
+            f"This machine has no {name!r} device. Leave device unset to use its best."
+        )
     if name == "cuda":
         name = f"cuda:{os.environ.get('LOCAL_RANK', torch.cuda.current_device())}"
 
@@ -114,4 +118,6 @@ def sum_across(tensors: Sequence[Tensor]) -> None:
 
 def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
     """Iterate, with a bar that appears only if the work takes long."""
-    return iter(tqdm(items, what, total, leave=False, delay=2, mininterval=1) if is_first() else items)
+    return iter(
+        tqdm(items, what, total, leave=False, delay=2, mininterval=1) if is_first() else items
+    )

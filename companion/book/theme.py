@@ -24,6 +24,7 @@ PAGE_DPI = 96  # an inch of a figure in CSS pixels: the extra dots keep it sharp
 COLORS = {
     "fc": "#444444",
     "fc-conv": "#777777",
+    "probe": "#AAAAAA",
     "gap": "#999933",
     "attention": "#AA4499",
     "netbow": "#DDCC77",

@@ -50,6 +50,13 @@ class Dataset:
     def test(self) -> pd.DataFrame:
         return self._rows("test")
 
+    @property
+    def test_weights(self) -> NDArray[np.float64]:
+        """What each test image counts for in the dataset's metric."""
+        targets = self.test["target"].to_numpy(int)
+        per_class = self.metric == "per-class"
+        return 1 / np.bincount(targets)[targets] if per_class else np.ones(len(targets))
+
     def __repr__(self) -> str:
         counts = self.table["split"].value_counts()
         sizes = [f"{counts[split]:,} {split}" for split in SPLITS if split in counts]

@@ -46,3 +46,8 @@ class BilinearPool(nn.Module):
         half[..., self.upper] = v * self.copies.to(v.dtype).sqrt() / 2
         half = half.unflatten(-1, (self.dim, self.dim))
         return half + half.mT
+
+    def fold(self, matrix: Tensor) -> Tensor:
+        """The inverse of `unfold`, for a symmetric matrix: [..., D, D] -> [..., F]."""
+        triangle = matrix.flatten(-2).index_select(-1, self.upper)
+        return triangle * self.copies.to(matrix.dtype).sqrt()

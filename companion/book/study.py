@@ -1,0 +1,72 @@
+"""A chapter's settings, joined to its data, its models and its output folder."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+import companion
+from companion import results
+from companion.book import theme
+from companion.book.settings import Settings
+from companion.datasets import Dataset, load_dataset
+from companion.features import fingerprint
+from companion.model import Model
+from companion.storage import cache_dir
+from companion.training import fit
+from companion.trials import trial
+
+
+class Study:
+    """Calls the package with a chapter's settings, and trains nothing twice.
+
+    Trained heads and their scores are kept in the cache, under a name made from the package's
+    source, so chapters share them in any order and an edit to the code trains them again.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        package = Path(companion.__file__).parent
+        sources = [path for path in sorted(package.rglob("*.py")) if path.parent.name != "book"]
+        self.folder = cache_dir() / "models" / fingerprint(*(p.read_bytes() for p in sources))
+
+    @cached_property
+    def data(self) -> Dataset:
+        s = self.settings
+        return load_dataset(s.dataset, s.root, s.num_classes, s.boxes, per_class=s.per_class)
+
+    def arguments(self, **options: Any) -> dict[str, Any]:
+        """The keywords for `companion.fit`: the chapter's settings, overridden by `options`."""
+        names = "backbone", "image_size", "tune", "epochs", "device", "seed"
+        recipe = "paper" if self.settings.profile == "paper" else "default"
+        return {name: getattr(self.settings, name) for name in names} | {"recipe": recipe} | options
+
+    def fit(self, method: str, data: Dataset | None = None, **options: Any) -> Model:
+        """`companion.fit` on the chapter's data, or on `data`."""
+        folder = self.folder / "checkpoints"
+        return fit(data or self.data, method, checkpoints=folder, **self.arguments(**options))
+
+    def run(self, method: str, data: Dataset | None = None, **options: Any) -> pd.Series:
+        """Fit and score, with `flip=False` if asked. Gives the row, and adds it to the output."""
+        row = trial(data or self.data, method, self.folder, **self.arguments(**options))
+        if self.settings.output is not None:
+            results.record(row, self.settings.output / "results.csv")
+            curves = f"curves/{row['run']}"
+            self.keep(results.read_table(self.folder / f"{curves}.csv"), curves)
+        return pd.Series(row)
+
+    def compare(self, methods: Iterable[str], **options: Any) -> pd.DataFrame:
+        """`run` for each method: a row each."""
+        return pd.DataFrame([self.run(method, **options) for method in methods])
+
+    def keep(self, table: pd.DataFrame, name: str) -> None:
+        """Save a table as `output/<name>.csv`, if there is an output."""
+        if self.settings.output is not None:
+            results.write_table(table, self.settings.output / f"{name}.csv")
+
+    def show(self, figure: Figure, name: str, alt: str | None = None) -> None:
+        """Display a figure, and save it in the output."""
+        theme.show(figure, name, self.settings.output, alt)

@@ -1,0 +1,47 @@
+"""Pooled vectors of many images, kept on disk: CUB's bilinear ones alone take 3 GB."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from companion.features import Rows, chunks
+from companion.runtime import Runtime
+from companion.storage import cache_dir, require_disk
+
+
+class Embeddings:
+    """`count` vectors in a scratch file that goes when this object does, or the process.
+
+    They are stored less `centre`, a typical one. All pooled vectors are much alike, and half
+    precision would otherwise spend its few digits on what they share.
+    """
+
+    def __init__(
+        self, batches: Iterable[Tensor], count: int, centre: Tensor, runtime: Runtime
+    ) -> None:
+        self.count, self.centre, self.runtime = count, centre, runtime
+        self.nbytes = len(centre) * runtime.dtype.itemsize
+        require_disk(cache_dir(), count * self.nbytes, "the pooled vectors")
+        self.file = tempfile.TemporaryFile(dir=cache_dir())  # noqa: SIM115
+        for batch in batches:
+            self.file.write((batch - centre).to(runtime.dtype).cpu().view(torch.uint8).numpy().data)
+        self.file.flush()
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+
+    def centred(self, rows: Rows) -> Tensor:
+        """Some vectors less the centre, in the runtime's precision."""
+        # Mapped anew each time, so that the pages read don't pile up in this process.
+        stored = np.memmap(self.file, mode="r", shape=(self.count, self.nbytes))
+        return torch.from_numpy(stored[rows]).to(self.runtime.device).view(self.runtime.dtype)
+
+    def blocks(self, stop: int | None = None) -> Iterator[tuple[slice, Tensor]]:
+        """The centred vectors before row `stop`, a quarter of a gigabyte at a time."""
+        everything = np.arange(self.count if stop is None else stop)
+        for rows in chunks(everything, min(2048, max(1, 2**28 // self.nbytes))):
+            yield slice(rows[0], rows[-1] + 1), self.centred(rows)

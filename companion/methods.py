@@ -1,0 +1,149 @@
+"""The one table of methods, and the checked settings of a fit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+from torch.nn import Module
+
+from companion import nn, starts
+from companion.backbones import TUNES, timm_name
+from companion.datasets.table import Dataset
+from companion.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Method:
+    """A pooling and how it is trained. Its `att-` form shares all of this."""
+
+    layer: Callable[..., Module] | None  # called with those of its options that it names
+    paper: str  # whose schedule `recipe="paper"` follows
+    options: dict[str, Any] = field(default_factory=dict)
+    start: Callable[..., None] | None = None
+    # The rate of the pooling's own parameters. Without one they stay at their start, and the
+    # classifier is an SVM.
+    rate: float | None = None
+
+
+BEFORE_RELU = {"relu": False}
+LOW_RANK = {"rank": 8, "projection": 100, "normalize": "pooled", "whiten": 0.5}
+MARGIN = {"loss": "hinge", "penalty": 1e-4}
+
+METHODS = {
+    "fc": Method(nn.AveragePool, "kong"),
+    "fc-conv": Method(nn.AveragePool, "nakka"),
+    "probe": Method(nn.AveragePool, "nakka"),
+    "attention": Method(None, "nakka"),
+    "gap": Method(nn.AveragePool, "nakka"),
+    "netbow": Method(
+        nn.NetBoW, "nakka", {"words": 4096, "alpha": 100.0} | BEFORE_RELU, starts.kmeans
+    ),
+    "netvlad": Method(
+        nn.NetVLAD, "nakka", {"words": 64, "alpha": 100.0} | BEFORE_RELU, starts.kmeans, 1e-4
+    ),
+    "fisher": Method(nn.FisherVector, "kong", {"words": 64} | BEFORE_RELU, starts.mixture),
+    "bilinear": Method(nn.BilinearPool, "kong", {"matrix_sqrt": False}),
+    "maclaurin": Method(nn.RandomMaclaurin, "kong", {"out_features": 8192}),
+    "sketch": Method(nn.TensorSketch, "kong", {"out_features": 8192}),
+    "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 1e-3),
+}
+BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that attention could weigh
+NAMES = ("auto", *METHODS, *(f"att-{name}" for name in METHODS if name not in BASELINES))
+
+# What every method takes. `reduce` is a fixed PCA before the pooling; `rate` scales every rate.
+COMMON = {"relu": True, "class_token": False, "reduce": None, "rate": 1.0, "svm_c": 10.0}
+AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 448}
+AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 384}
+
+CHOICES = {
+    "tune": TUNES,
+    "resize": ("crop", "squash"),
+    "recipe": ("default", "paper"),
+    "loss": ("hinge", "softmax"),
+    "normalize": ("pooled", "descriptors", "none"),
+}
+SWITCHES = ("relu", "class_token", "matrix_sqrt")
+COUNTS = ("image_size", "epochs", "words", "out_features", "rank", "projection", "reduce", "seed")
+MAY_BE_ZERO = ("seed", "attention_weight", "penalty", "whiten")
+MAY_BE_NONE = ("epochs", "projection", "reduce")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that says what a model is and how it was trained, with no default left open."""
+
+    method: str
+    backbone: str
+    image_size: int
+    resize: str
+    tune: str
+    recipe: str
+    epochs: int | None  # None: as the recipe has it
+    seed: int
+    options: dict[str, Any]
+    classes: list[str]
+
+    @property
+    def pooling(self) -> str:
+        return self.method.removeprefix("att-")
+
+    @property
+    def attends(self) -> bool:
+        return self.method == "attention" or self.method != self.pooling
+
+    @property
+    def row(self) -> Method:
+        return METHODS[self.pooling]
+
+
+def _checked(name: str, value: Any) -> Any:
+    """The value as a plain Python one, if the setting can take it."""
+    if name in CHOICES:
+        if value not in CHOICES[name]:
+            raise unknown(name, value, CHOICES[name])
+        return value
+    if name in SWITCHES:
+        if value not in (True, False):
+            raise InputError(f"{name} must be true or false, not {value!r}.")
+        return bool(value)
+    if value is None and name in MAY_BE_NONE:
+        return None
+    whole, zero = name in COUNTS, name in MAY_BE_ZERO
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and (value > 0 or (zero and value == 0))):
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"{name} must be {kind} {'from' if zero else 'above'} 0, not {value!r}.")
+    return int(value) if whole else float(value)
+
+
+def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
+    """Fill in every setting that `given` leaves out or at None, and check them all."""
+    if method not in NAMES:
+        raise unknown("method", method, NAMES)
+    settings: dict[str, Any] = {"backbone": "vgg16", "image_size": 448, "resize": "crop"}
+    settings |= {"tune": "head", "recipe": "default", "epochs": None, "seed": 0}
+    options = dict(COMMON)
+    chosen = {name: given.pop(name, None) for name in settings}
+    if method == "auto":
+        settings |= AUTO
+        method, given = settings.pop("method"), AUTO_OPTIONS | given
+    row = METHODS[method.removeprefix("att-")]
+    if method == "fc":
+        settings["image_size"] = 224
+    if chosen["recipe"] == "paper" and row.paper == "kong":
+        settings["tune"] = "all"
+    elif chosen["recipe"] == "paper":
+        settings |= {"tune": "last-block", "resize": "squash"}
+        settings["image_size"] = 512 if data.name == "indoor" else 448
+        options |= BEFORE_RELU
+    settings |= {name: value for name, value in chosen.items() if value is not None}
+
+    options |= row.options | ({"attention_weight": 0.4} if method.startswith("att-") else {})
+    for name in given.keys() - options.keys():
+        raise unknown(f"option of {method}", name, [*options, *settings, "device", "precision"])
+    options = {name: _checked(name, value) for name, value in (options | given).items()}
+    backbone = timm_name(settings.pop("backbone"))
+    settings = {name: _checked(name, value) for name, value in settings.items()}
+    return Spec(method, backbone, **settings, options=options, classes=list(data.classes))

@@ -1,0 +1,114 @@
+"""Recipes: the stages through which a model is trained. Ours, and each paper's."""
+
+import math
+from dataclasses import dataclass, replace
+
+from companion.methods import Spec
+
+EPOCHS = 12
+SVM_LIMIT = 12_000  # training images; the kernel of this many takes 1.2 GB
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run of a solver over the training images."""
+
+    name: str
+    solver: str  # "adam", "sgd" or "svm"
+    rates: dict[str, float]  # what trains: "backbone", "attention", "pooling", "classifier"
+    epochs: int = 1
+    loss: str = "softmax"  # or "hinge", or "attention" for Nakka's Eq 4 alone
+    batch: int = 32
+    weight_decay: float = 0.0
+    epsilon: float = 1e-8
+    steps: tuple[float, int] | None = None  # (factor, every so many epochs); None is a cosine
+    calibrate: bool = False  # hold out a tenth for most epochs, to fit the temperature
+
+    def decay(self, epoch: float) -> float:
+        """What multiplies the rates after `epoch` epochs."""
+        if self.steps:
+            return self.steps[0] ** (epoch // self.steps[1])
+        return (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+
+
+def _classifier_alone(spec: Spec, width: int, images: int) -> Stage:
+    """Fit the classifier to fixed embeddings: by an SVM, where the method and the size allow."""
+    if spec.row.rate is None and images <= SVM_LIMIT:
+        return Stage("svm", "svm", {"classifier": 1.0})
+    # Adam moves every weight by about its rate, so a score moves with the root of the width.
+    rate = 1e-2 if spec.pooling == "lrbp" else 2 / math.sqrt(width)
+    loss = spec.options.get("loss", "softmax")
+    return Stage("classifier", "adam", {"classifier": rate}, spec.epochs or EPOCHS, loss)
+
+
+def _default(spec: Spec, width: int, images: int) -> list[Stage]:
+    epochs, tuned = spec.epochs or EPOCHS, spec.tune != "head"
+    backbone = {"backbone": 3e-5} if tuned else {}
+    attention = Stage("attention", "adam", {"attention": 2e-3} | backbone, epochs, "attention")
+    if spec.method == "attention":
+        return [replace(attention, calibrate=True)]
+
+    below = backbone | ({"attention": 2e-4} if spec.attends else {})
+    below |= {"pooling": spec.row.rate} if spec.row.rate else {}
+    last = _classifier_alone(spec, width, images)
+    # With a tuned backbone, attention's pre-training is part of the same budget of epochs.
+    early = math.ceil(epochs / 4) if tuned and spec.attends else 0
+    stages = [replace(attention, epochs=early or epochs)] if spec.attends else []
+    if tuned:  # a random classifier's gradients would undo the pretraining
+        stages.append(last)
+    if below:
+        joint = _classifier_alone(spec, width, SVM_LIMIT + 1)
+        rest = max(1, epochs - early)
+        stages.append(replace(joint, name="joint", rates=joint.rates | below, epochs=rest))
+    if spec.row.rate is None:
+        stages.append(last)
+    return [*stages[:-1], replace(stages[-1], calibrate=True)]
+
+
+def _nakka(spec: Spec, scenes: bool) -> list[Stage]:
+    """Nakka & Salzmann, Sec. 4.2."""
+
+    def stage(name: str, epochs: int, rates: dict[str, float], every: int | None = None) -> Stage:
+        steps = (0.1, every) if every else (1.0, 1)
+        loss = "attention" if name == "attention" or spec.method == "attention" else "softmax"
+        return Stage(name, "adam", rates, epochs, loss, 16, 5e-4, 1e-4, steps)
+
+    def below(rate: float) -> dict[str, float]:
+        return dict.fromkeys(("backbone", "attention", "pooling"), rate)
+
+    if spec.attends:
+        first = stage("attention", 20, {"backbone": 1e-4, "attention": 1e-4})
+    else:  # the paper doesn't say; a baseline with fewer epochs would not be a fair one
+        first = stage("warm-up", 20, below(1e-4) | {"classifier": 1e-2})
+    if not scenes:
+        return [first, stage("joint", 50, below(1e-4) | {"classifier": 1e-2}, every=15)]
+    classifier = stage("classifier", 5, {"classifier": 1e-2})
+    return [first, classifier, stage("joint", 25, below(1e-5) | {"classifier": 1e-5})]
+
+
+def _kong(spec: Spec, width: int, images: int) -> list[Stage]:
+    """Kong & Fowlkes, Sec. 5.1. The second stage's length and period are our choice."""
+    alone = _classifier_alone(spec, width, images)
+    rates = dict.fromkeys(("backbone", "attention", "pooling", "classifier"), 1e-3)
+    loss = spec.options.get("loss", "softmax")
+    stages = [alone, Stage("joint", "sgd", rates, 30, loss, 12, 5e-4, steps=(0.25, 10))]
+    stages = _nakka(spec, False)[:1] + stages if spec.attends else stages
+    return [*stages, alone] if spec.row.rate is None else stages
+
+
+def stages(spec: Spec, parts: set[str], width: int, images: int, scenes: bool) -> list[Stage]:
+    """The recipe for a model that has these trainable `parts` and a classifier of this width."""
+    if spec.recipe == "default":
+        found = _default(spec, width, images)
+    else:
+        found = _kong(spec, width, images) if spec.row.paper == "kong" else _nakka(spec, scenes)
+        if spec.epochs:  # sets the joint stage, and caps the others
+            for i, stage in enumerate(found):
+                cap = spec.epochs if stage.name == "joint" else stage.epochs
+                found[i] = replace(stage, epochs=min(cap, spec.epochs))
+    scale = spec.options["rate"]
+    found = [
+        replace(stage, rates={k: scale * v for k, v in stage.rates.items() if k in parts})
+        for stage in found
+    ]
+    return [stage for stage in found if stage.rates]

@@ -1,0 +1,116 @@
+"""Accuracies with their intervals, and the tidy table that keeps them."""
+
+import math
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from companion.errors import InputError
+from companion.storage import atomic, cache_dir
+
+if TYPE_CHECKING:
+    from companion.datasets import Dataset
+    from companion.model import Model
+
+Z = 1.959964  # 95% of a normal variable lies within this many standard deviations
+FORMULA = r"^(?=[=+\-@\t\r'])"  # text that a spreadsheet would run, or whose quote it would eat
+
+
+def accuracy(correct: NDArray[np.bool_], weights: NDArray | None = None) -> dict[str, float]:
+    """`accuracy` with Wilson's 95% interval, `low` to `high`, over the draw of test images."""
+    weights = np.ones(len(correct)) if weights is None else weights
+    mean = float(np.average(correct, weights=weights))
+    count = weights.sum() ** 2 / np.square(weights).sum()  # unequal weights count for fewer images
+    pull = Z**2 / count
+    centre = (mean + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    low, high = max(0.0, centre - reach), min(1.0, centre + reach)
+    return {"accuracy": mean, "low": min(low, mean), "high": max(high, mean)}
+
+
+def paired(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> dict[str, float]:
+    """The `difference` in accuracy of two models on the same images, with its 95% interval.
+
+    Only images on which they disagree carry information, so this is far narrower than the two
+    separate intervals suggest. Half an image is added to each of the four outcomes (Agresti and
+    Min's interval), so that it never has zero width.
+    """
+    wins, losses, count = (first & ~second).sum(), (second & ~first).sum(), len(first) + 2
+    centre = (wins - losses) / count
+    reach = Z * math.sqrt(((wins + losses + 1) / count - centre**2) / count)
+    difference = (wins - losses) / len(first)
+    return {"difference": float(difference), "low": centre - reach, "high": centre + reach}
+
+
+def pack(correct: NDArray[np.bool_]) -> str:
+    """Which test images were right, as a table's cell: `<count>x<bits in hexadecimal>`."""
+    return f"{len(correct)}x{np.packbits(correct).tobytes().hex()}"
+
+
+def unpack(cell: str) -> NDArray[np.bool_]:
+    count, bits = cell.split("x")
+    return np.unpackbits(np.frombuffer(bytes.fromhex(bits), np.uint8), count=int(count)) == 1
+
+
+def evaluate(model: "Model", data: "Dataset", flip: bool = True) -> dict[str, Any]:
+    """Score a model: one row of `results.csv`, with every setting behind the figure."""
+    correct, settings = model.correct(data, flip), asdict(model.spec)
+    options, classes = settings.pop("options"), settings.pop("classes")
+    return {
+        "dataset": data.name,
+        "classes": len(classes),
+        "train": len(data.train),
+        "test": len(data.test),
+        "boxes": data.boxes,
+        "metric": data.metric,
+        **settings,
+        "flip": flip,
+        **accuracy(correct, data.test_weights),
+        "head_megabytes": model.head.megabytes,
+        "seconds": round(float(model.history["seconds"].sum()), 1),
+        "hardware": model.runtime.hardware,
+        "precision": model.runtime.precision,
+        "version": version("pooling-companion"),
+        **options,
+        "correct": pack(correct),
+    }
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """A table as CSV in which text stays text: what looks like a formula gets a leading quote."""
+    return table.replace(FORMULA, "'", regex=True).to_csv(index=False, lineterminator="\n")
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(to_csv(table), encoding="utf-8", newline="")
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """What `write_table` wrote. Labels such as `007` and `NA` come back as they went in."""
+    text = dict.fromkeys(("dataset", "label", "run", "version"), str)
+    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
+    return table.replace("^'", "", regex=True)
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    """A `results.csv`, or an empty table if there is none yet."""
+    table = read_table(path) if path.exists() else pd.DataFrame({"run": []})
+    if "run" not in table:
+        raise InputError(f"{path} is not a table of this package's results. Choose another output.")
+    return table
+
+
+def record(row: dict[str, Any], path: Path) -> None:
+    """Add a row to a `results.csv`, in place of any earlier one with the same `run`."""
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_dir() / "results.lock"):  # two notebooks may share one output
+        rows = [old for old in read_results(path).to_dict("records") if old["run"] != row["run"]]
+        table = pd.DataFrame([*rows, row]).convert_dtypes()
+        write_table(table[[*table.columns.drop(["run", "correct"]), "run", "correct"]], path)
