@@ -118,18 +118,23 @@ def _checked(name: str, value: Any) -> Any:
     return int(value) if whole else float(value)
 
 
+def default_options(method: str) -> dict[str, Any]:
+    """Every option that a method takes, at its default."""
+    attention = {"attention_weight": 0.4} if method.startswith("att-") else {}
+    return COMMON | METHODS[method.removeprefix("att-")].options | attention
+
+
 def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     """Fill in every setting that `given` leaves out or at None, and check them all."""
     if method not in NAMES:
         raise unknown("method", method, NAMES)
     settings: dict[str, Any] = {"backbone": "vgg16", "image_size": 448, "resize": "crop"}
     settings |= {"tune": "head", "recipe": "default", "epochs": None, "seed": 0}
-    options = dict(COMMON)
     chosen = {name: given.pop(name, None) for name in settings}
     if method == "auto":
         settings |= AUTO
         method, given = settings.pop("method"), AUTO_OPTIONS | given
-    row = METHODS[method.removeprefix("att-")]
+    row, options = METHODS[method.removeprefix("att-")], default_options(method)
     if method == "fc":
         settings["image_size"] = 224
     if chosen["recipe"] == "paper" and row.paper == "kong":
@@ -140,7 +145,6 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
         options |= BEFORE_RELU
     settings |= {name: value for name, value in chosen.items() if value is not None}
 
-    options |= row.options | ({"attention_weight": 0.4} if method.startswith("att-") else {})
     for name in given.keys() - options.keys():
         raise unknown(f"option of {method}", name, [*options, *settings, "device", "precision"])
     options = {name: _checked(name, value) for name, value in (options | given).items()}

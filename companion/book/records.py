@@ -1,8 +1,12 @@
 """The two kinds of figures that a chapter does not compute: published and recorded ones."""
 
+from typing import Any
+
 import pandas as pd
 
+from companion.backbones import timm_name
 from companion.book.chapters import resources
+from companion.methods import default_options
 from companion.results import read_table
 
 
@@ -16,3 +20,21 @@ def recorded(name: str = "results") -> dict[str, pd.DataFrame]:
     """The table `name` of each recorded run on real photographs that has it, by the run's name."""
     paths = sorted((resources() / "data" / "results").glob(f"*/{name}.csv"))
     return {path.parent.name: read_table(path) for path in paths}
+
+
+def select(table: pd.DataFrame, method: str, **overrides: Any) -> pd.DataFrame:
+    """A method's rows in a table of results, with every setting at its default but `overrides`.
+
+    The image size is left free, since each recorded run has its own. So is an override of `...`.
+    """
+    rows = table[table["method"] == method]
+    if rows.empty:
+        return rows
+    wanted = {"backbone": "vgg16", "tune": "head", "recipe": "default", "epochs": None, "seed": 0}
+    wanted |= {"flip": True} | default_options(method) | overrides
+    for name, value in wanted.items():
+        if value is None:
+            rows = rows[rows[name].isna()]
+        elif value is not ...:
+            rows = rows[rows[name] == (timm_name(value) if name == "backbone" else value)]
+    return rows
