@@ -1,13 +1,18 @@
-"""Where the chapters are, and how to read one."""
+"""Where the chapters are, and how their files are read, written and copied."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import jupytext
+import nbformat
 from nbformat import NotebookNode
 
 from companion.book.settings import assigned_names
 from companion.errors import unknown
+from companion.storage import atomic
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _BUNDLE = _PACKAGE / "_book"  # where the wheel keeps what a checkout has beside the package
@@ -42,6 +47,35 @@ def find(chapters: Sequence[str | int] = ()) -> list[Path]:
 def read(path: Path) -> NotebookNode:
     """A chapter's notebook, from either file of its pair."""
     return jupytext.read(path)
+
+
+def write(notebook: NotebookNode, path: Path) -> None:
+    """Save an executed notebook without its widgets, which are dead once the kernel is gone.
+
+    Their state would also stop GitHub from rendering it. A slider keeps its HTML and its picture;
+    a progress bar, which has neither, goes.
+    """
+    notebook.metadata.pop("widgets", None)
+    for cell in notebook.cells:
+        for output in list(cell.get("outputs", ())):
+            if output.get("data", {}).pop(WIDGET_VIEW, None) and "text/html" not in output.data:
+                cell.outputs.remove(output)
+    with atomic(path) as scratch:
+        nbformat.write(notebook, scratch)
+
+
+def copy_to(folder: Path) -> None:
+    """Copy the chapters and the manual into `folder`, leaving alone whatever is already there."""
+    pairs = [(path.with_suffix(".ipynb"), path) for path in find()]
+    patterns = ("*.md", "data/*.md", "docs/**/*.*")
+    pages = [(path,) for pattern in patterns for path in resources().glob(pattern)]
+    for sources in [*pairs, *pages]:
+        targets = [folder / source.relative_to(resources()) for source in sources]
+        # A fresh script beside an edited notebook would replace its cells when jupytext opens it.
+        if not any(target.exists() for target in targets):
+            for source, target in zip(sources, targets, strict=True):
+                with atomic(target) as scratch:
+                    shutil.copyfile(source, scratch)
 
 
 def parameter_names(notebook: NotebookNode) -> list[str]:

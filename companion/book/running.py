@@ -12,10 +12,20 @@ from unittest import mock
 
 import papermill
 from ipykernel.kernelspec import write_kernel_spec
+from nbformat import NotebookNode
+from traitlets.config import Config
 
-from companion.book import chapters as book
-from companion.book.settings import NAMES, resolve
-from companion.errors import InputError, unknown
+from companion.book.chapters import (
+    copy_to,
+    find,
+    installed,
+    parameter_names,
+    read,
+    resources,
+    write,
+)
+from companion.book.settings import NAMES, refuse_unknown, resolve
+from companion.errors import InputError
 
 KERNEL = "python3"
 
@@ -29,44 +39,45 @@ def run(
     parameters: Mapping[str, str] | None = None,
     output: Path | None = None,
 ) -> list[Path]:
-    """Execute these chapters, or all, into `output`, and return the executed notebooks.
+    """Execute these chapters, or all, into `output` (`runs`), and return the executed notebooks.
 
     A parameter goes to the chapters that declare it. All are checked before anything runs.
     """
     given = dict(parameters or {})
-    notebooks = {path: book.read(path) for path in book.find(chapters)}
-    declared = {path: book.parameter_names(notebook) for path, notebook in notebooks.items()}
-    known = dict.fromkeys(name for names in declared.values() for name in names)
-    for name in given:
-        if name not in known:
-            raise unknown("parameter", name, known)
+    notebooks = {path: read(path) for path in find(chapters)}
+    declared = {path: parameter_names(notebook) for path, notebook in notebooks.items()}
+    refuse_unknown(given, dict.fromkeys(name for names in declared.values() for name in names))
     settings = resolve(**{name: given[name] for name in given if name in NAMES})
-    folder = output or settings.output or Path("runs")
+    folder = (output or settings.output or Path("runs")).expanduser()
+    if any(folder.resolve() == path.parent.resolve() for path in notebooks):
+        raise InputError(
+            f"A run into {folder} would overwrite its chapters. Choose another folder."
+        )
     values = {name: text if name in NAMES else _literal(text) for name, text in given.items()}
     values["output"] = str(folder)
 
-    executed = [folder / f"{path.stem}.ipynb" for path in notebooks]
-    for path, target in zip(notebooks, executed, strict=True):
-        if target.resolve() == path.with_suffix(".ipynb").resolve():
-            raise InputError(f"The run would overwrite {target}. Choose another output folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for (path, notebook), target in zip(notebooks.items(), executed, strict=True):
+    executed = []
+    for path, notebook in notebooks.items():
         notebook.metadata.pop("jupytext", None)  # the executed copy has no script to pair with
+        target, began = folder / f"{path.stem}.ipynb", time.monotonic()
         execute(notebook, target, {name: values[name] for name in declared[path] if name in values})
+        print(f"{target} ({time.monotonic() - began:.0f} s)", flush=True)
+        executed.append(target)
     return executed
 
 
-def execute(notebook: Any, target: Path, parameters: Mapping[str, Any]) -> None:
+def execute(notebook: NotebookNode, target: Path, parameters: Mapping[str, Any]) -> NotebookNode:
     """Run one notebook into `target`, in the current folder so that relative paths hold."""
-    began = time.monotonic()
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with own_kernel():
-            papermill.execute_notebook(
+        with _own_kernel():
+            executed = papermill.execute_notebook(
                 notebook,
-                target,
+                str(target).replace("{", "{{").replace("}", "}}"),  # papermill formats this path
                 dict(parameters),
                 kernel_name=KERNEL,
                 progress_bar={"desc": target.stem, "leave": False, "disable": None},
+                config=Config(KernelManager={"transport_encryption": "auto"}),
             )
     except papermill.PapermillExecutionError as error:
         if error.ename == InputError.__name__:
@@ -75,11 +86,34 @@ def execute(notebook: Any, target: Path, parameters: Mapping[str, Any]) -> None:
             f"{target.stem} stopped in cell {error.exec_count} with {error.ename}: {error.evalue}\n"
             f"The traceback is in {target}."
         ) from None
-    print(f"{target} ({time.monotonic() - began:.0f} s)", flush=True)
+    write(executed, target)
+    return executed
+
+
+def lab(folder: Path | None = None, arguments: Sequence[str] = ()) -> None:
+    """Open the chapters in JupyterLab, which gets `arguments`.
+
+    A checkout opens its own. A wheel's are first copied to `folder` (`pooling-book`), as are a
+    checkout's if `folder` is given.
+    """
+    from jupyterlab.labapp import LabApp  # slow to import, and `run` has no use for it
+
+    if folder is None:
+        folder = Path("pooling-book") if installed() else resources()
+    folder = folder.expanduser().resolve()
+    copy_to(folder)
+    # A kernel starts in its notebook's folder, where a relative path would mean something else.
+    variables = (f"COMPANION_{name}" for name in ("CACHE", "ROOT", "OUTPUT"))
+    paths = {name: os.environ[name] for name in variables if os.environ.get(name)}
+    absolute = {name: str(Path(path).expanduser().resolve()) for name, path in paths.items()}
+    with _own_kernel(), mock.patch.dict(os.environ, absolute):
+        LabApp.launch_instance(
+            [f"--notebook-dir={folder}", "--LabApp.default_url=/lab/tree/notebooks", *arguments]
+        )
 
 
 @contextmanager
-def own_kernel() -> Iterator[None]:
+def _own_kernel() -> Iterator[None]:
     """Make the chapters' kernel this interpreter, whatever kernels the user has registered."""
     with tempfile.TemporaryDirectory() as folder:
         write_kernel_spec(Path(folder, "kernels", KERNEL))

@@ -2,8 +2,9 @@
 
 import ast
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -50,9 +51,7 @@ def resolve(**values: Any) -> Settings:
 
     Values may be text, as they are in a shell: `resolve(boxes="false", image_size="448")`.
     """
-    for name in values:
-        if name not in NAMES:
-            raise unknown("parameter", name, NAMES)
+    refuse_unknown(values, NAMES)
     chosen = {}
     for name in NAMES:
         variable = f"COMPANION_{name.upper()}"
@@ -68,16 +67,19 @@ def read_parameters(namespace: Mapping[str, Any]) -> Settings:
 
     It also refuses a parameter that the chapter lacks, of which papermill only warns.
     """
-    declared: list[str] = []
-    for cell in namespace.get("In", ()):  # IPython's list of the cells that have run
-        if cell.startswith("# Parameters\n") and declared:  # as papermill heads the cell it adds
-            for name in assigned_names(cell):
-                if name not in declared:
-                    raise unknown("parameter", name, declared)
-            break
-        if "profile = " in cell:
-            declared = assigned_names(cell)
+    # `In` is IPython's list of the cells that have run. papermill adds its own, under this
+    # heading, straight after the chapter's parameters cell.
+    for before, cell in pairwise(namespace.get("In", ())):
+        if cell.startswith("# Parameters\n"):
+            refuse_unknown(assigned_names(cell), assigned_names(before))
     return resolve(**{name: namespace.get(name) for name in NAMES})
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    """Stop at the first parameter that is not known, and suggest the nearest."""
+    for name in names:
+        if name not in known:
+            raise unknown("parameter", name, known)
 
 
 def assigned_names(source: str) -> list[str]:
