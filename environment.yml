@@ -1,0 +1,11 @@
+# conda env create -f environment.yml
+# The dependencies are listed once, in pyproject.toml.
+name: pooling-companion
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pip
+  - pip:
+      - --editable .[test]
