@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 from scipy.interpolate import CubicSpline
+from scipy.spatial import KDTree
 
 WHITE, BLACK = np.array([244, 241, 232]), np.array([30, 28, 32])
 RED, YELLOW, BLUE = np.array([208, 58, 42]), np.array([244, 198, 52]), np.array([58, 118, 204])
@@ -30,10 +31,10 @@ class Species:
 
 
 FAMILIES = {  # back, breast, the bill's length and depth, the tail's length
-    "Warbler": ((112, 126, 66), (226, 212, 128), 0.15, 0.026, 0.52),
-    "Finch": ((136, 98, 72), (224, 168, 128), 0.12, 0.050, 0.48),
-    "Flycatcher": ((92, 114, 142), (214, 214, 212), 0.14, 0.030, 0.60),
-    "Sparrow": ((128, 110, 84), (212, 198, 170), 0.12, 0.042, 0.54),
+    "Warbler": ((112, 126, 66), (226, 212, 128), 0.17, 0.028, 0.60),
+    "Finch": ((136, 98, 72), (224, 168, 128), 0.14, 0.055, 0.56),
+    "Flycatcher": ((92, 114, 142), (214, 214, 212), 0.16, 0.032, 0.68),
+    "Sparrow": ((128, 110, 84), (212, 198, 170), 0.14, 0.046, 0.62),
 }
 MARKS = [
     "Red-capped", "Masked", "Bar-winged", "Yellow-throated",
@@ -104,9 +105,10 @@ def _paint_tail(brush: Brush, root: complex, reach: complex, back: Any, random: 
         brush.feather(root - 0.03j * side, tip, 0.042, back * random.uniform(0.5, 0.7), back)
 
 
-def _paint_wing(brush: Brush, back: Any, barred: bool, random: Generator) -> complex:
+def _paint_wing(brush: Brush, back: Any, bars: float, random: Generator) -> complex:
     """Flight feathers first, then each row of coverts over them. Returns the wing's centre."""
-    shoulder, turn = 0.2 - 0.1j, np.exp(1j * random.uniform(-0.16, 0.1))
+    shoulder, turn = 0.2 - 0.1j, np.exp(1j * random.uniform(-0.22, 0.16))
+    pale, fringe = mix(back, WHITE, 0.3 + 0.7 * bars), back * random.uniform(0.9, 1.7)
     rows = [  # the first and the last feather's root and tip, count, width, shade
         (-0.14 + 0.13j, -0.84 + 0.13j, -0.2 + 0.02j, -0.68 + 0.03j, 6, 0.036, 0.42),
         (-0.14 + 0.16j, -0.62 + 0.14j, -0.22 - 0.08j, -0.52 - 0.05j, 7, 0.042, 0.55),
@@ -119,9 +121,9 @@ def _paint_wing(brush: Brush, back: Any, barred: bool, random: Generator) -> com
         tips = shoulder + turn * np.linspace(tip, last_tip, count)
         for start, end in zip(roots, tips, strict=True):
             colour = back * shade * random.uniform(0.9, 1.1)
-            if barred and row in (2, 3):
-                brush.feather(start, end + (end - start) * 0.16, width, WHITE, WHITE * 0.9)
-            brush.feather(start, end, width, colour, mix(colour, back * 1.35, 0.9 - 0.16 * row))
+            if bars and row in (2, 3):
+                brush.feather(start, end + (end - start) * 0.13 * bars, width, pale, pale)
+            brush.feather(start, end, width, colour, mix(colour, fringe, 0.9 - 0.16 * row))
     return shoulder + turn * (-0.3 + 0.05j)
 
 
@@ -140,10 +142,12 @@ def _paint_face(head: Brush, length: float, depth: float, random: Generator) -> 
 def paint_bird(brush: Brush, species: Species, random: Generator) -> dict[str, complex]:
     """Paint one individual with its feet at the origin. Returns its parts' pixels."""
     *coat, bill_length, bill_depth, tail_length = FAMILIES[species.family]
-    back, breast = (
-        np.array(colour) * random.uniform(0.88, 1.1) + random.normal(0, 6, 3) for colour in coat
-    )
-    lean, plump = random.uniform(0.1, 0.7), random.uniform(0.9, 1.15)
+    # Individuals vary: each takes a little after another family, and its mark may be faint.
+    other = np.array(list(FAMILIES.values())[random.integers(len(FAMILIES))][:2])
+    blend = mix(np.array(coat), other, random.uniform(0, 0.35, 2))
+    back, breast = blend * random.uniform(0.8, 1.18, (2, 1)) + random.normal(0, 5, (2, 3))
+    boldness = random.uniform(0.35, 0.9)
+    lean, plump = random.uniform(-0.05, 0.8), random.uniform(0.85, 1.2)
     centre, turn = 0.03 - 1j * (0.33 * plump + 0.17), np.exp(-1j * lean)
     neck, nod = (
         0.42 - 1j * random.uniform(0.12, 0.2),
@@ -167,7 +171,8 @@ def paint_bird(brush: Brush, species: Species, random: Generator) -> dict[str, c
     above = np.array([-0.6 - 0.02j, -0.32 - 0.14j, -0.02 - 0.25j])
     knots = np.concatenate([skull, below.real + 1j * plump * below.imag, above, skull[:1]])
     rim = CubicSpline(np.arange(len(knots)), knots)(np.linspace(0, len(knots) - 1, 90))
-    boldness = random.uniform(0.55, 1.0)
+
+    waterline = random.uniform(-0.02, 0.07)
 
     def plumage(points: Any, depth: Any) -> Any:
         """The colour at points of the body that lie `depth` inside its outline."""
@@ -175,7 +180,7 @@ def paint_bird(brush: Brush, species: Species, random: Generator) -> dict[str, c
         nearness = np.exp(-((abs(on_head) / 0.3) ** 4))
         under = (points.imag + 0.02) * (1 - nearness) + (on_head.imag - 0.03) * nearness
         belly = mix(breast, WHITE, (0.25 - points.real) * 1.1)
-        colour = mix(back, belly, 0.5 + under * 9)
+        colour = mix(back, belly, 0.5 + (under - waterline) * 9)
         if species.mark in PATCHES:
             paint, middle, long, short, slope = PATCHES[species.mark]
             offset = (on_head - middle) * np.exp(-1j * slope)
@@ -185,13 +190,11 @@ def paint_bird(brush: Brush, species: Species, random: Generator) -> dict[str, c
         return colour * light[..., None]
 
     # Contour feathers: many small strokes that flow from the bill to the tail, laid tail first.
-    body.fill(rim, mix(back, breast, 0.4) * 0.85)
-    grid = np.add.outer(np.arange(-0.65, 0.7, 0.024), 1j * np.arange(-0.46, 0.42, 0.018)).ravel()
-    grid = grid + random.uniform(-0.008, 0.008, (len(grid), 2)).view(complex)[:, 0]
-    offsets = grid[:, None] - rim[None, ::2]
-    nearest = abs(offsets).argmin(axis=1)
-    inward = offsets[np.arange(len(grid)), nearest]
-    tangent = np.gradient(rim)[::2][nearest]
+    body.fill(rim, mix(back, breast, 0.5))
+    grid = np.add.outer(np.arange(-0.65, 0.7, 0.026), 1j * np.arange(-0.46, 0.42, 0.02)).ravel()
+    grid = grid + random.uniform(-0.006, 0.006, (len(grid), 2)).view(complex)[:, 0]
+    _, nearest = KDTree(np.c_[rim.real, rim.imag]).query(np.c_[grid.real, grid.imag])
+    inward, tangent = grid - rim[nearest], np.gradient(rim)[nearest]
     inside = (inward / tangent).imag > 0
     roots, tangent = grid[inside], tangent[inside] / abs(tangent[inside])
     depth = (inward[inside] / tangent).imag
@@ -201,19 +204,19 @@ def paint_bird(brush: Brush, species: Species, random: Generator) -> dict[str, c
     size = 0.03 + 0.05 * np.clip(abs(roots - neck) * 2 - 0.3, 0, 1)
     flow = flow / abs(flow) * np.exp(1j * random.normal(0, 0.09, len(roots)))
     colours = plumage(roots, depth) * random.normal(1, 0.035, (len(roots), 1))
-    shape = np.array([-0.5, -0.1 + 0.017j, 0.9, -0.1 - 0.017j])
+    shape = np.array([-0.6, -0.1 + 0.022j, 0.9, -0.1 - 0.022j])
     body.fill(
         roots[:, None] + flow[:, None] * (size[:, None] * shape.real + 1j * shape.imag), colours
     )
     if species.mark == "Streaked":
         flank = np.flatnonzero((roots.imag > 0.03) & (roots.real > -0.2) & (depth > 0.02))
-        spots = random.choice(flank, int(45 * boldness), replace=False)
+        spots = random.choice(flank, int(32 * boldness), replace=False)
         body.fill(
-            roots[spots, None] + flow[spots, None] * (0.06 * shape.real + 0.6j * shape.imag),
-            back * 0.55,
+            roots[spots, None] + flow[spots, None] * (0.06 * shape.real + 0.4j * shape.imag),
+            back * (1 - 0.45 * boldness),
         )
 
-    wing = _paint_wing(body, back, species.mark == "Bar-winged", random)
+    wing = _paint_wing(body, back, boldness * (species.mark == "Bar-winged"), random)
     _paint_face(head, bill_length * random.uniform(0.9, 1.1), bill_depth, random)
     on_head = {"beak": 0.23, "crown": -0.16j, "eye": 0.085 - 0.04j, "throat": 0.11 + 0.12j}
     on_body = {"breast": 0.3 + 0.17j, "wing": wing, "tail": -0.45 + 0.02j + reach * 0.7}

@@ -91,13 +91,13 @@ def draw_scene(
     picture = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
 
     side = SIDE * OVERSAMPLE
-    scale, facing = random.uniform(0.28, 0.42), random.choice([-1, 1])
+    scale, facing = random.uniform(0.27, 0.44), random.choice([-1, 1])
     feet = complex(
-        0.5 + facing * (0.17 * scale + random.uniform(-1, 1) * (0.49 - 1.02 * scale)),
-        random.uniform(1.25 * scale + 0.05, 0.95 - 0.35 * scale),
+        0.5 + facing * (0.19 * scale + random.uniform(-1, 1) * (0.49 - 1.05 * scale)),
+        random.uniform(1.25 * scale + 0.05, 0.96 - 0.5 * scale),
     )
     near, bird = _layer(side), _layer(side)
-    _paint_thicket(near, random.integers(2, 5), green, random)
+    _paint_thicket(near, random.integers(2, 6), green, random)
     along = np.linspace(-1, 1, 41)
     branch = (
         feet

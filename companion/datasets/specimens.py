@@ -14,7 +14,7 @@ from companion.datasets.table import Dataset, tabulate
 from companion.errors import InputError
 from companion.storage import atomic, cache_dir
 
-VERSION = 0
+VERSION = 1
 """Raise it with any change to the drawing, or caches will go on serving the old one."""
 
 DEFAULT_SPECIES = 12
