@@ -69,13 +69,13 @@ class _Attend(torch.autograd.Function):
         d_saliency = matmul(d_mean, x.mT).squeeze(1) + d_peaks * response
         d_response = (d_peaks * saliency).unsqueeze(-1)
         d_x = d_agnostic = d_specific = None
+        if ctx.needs_input_grad[2]:
+            d_specific = x.new_zeros(specific.shape)
+            d_specific.index_add_(0, winners.flatten(), (x * d_response).flatten(0, 1))
         if ctx.needs_input_grad[0]:
             d_x = nn.functional.embedding(winners, specific.to(x.dtype)).mul_(d_response)
             d_x.addcmul_(saliency.unsqueeze(-1), d_mean)
             d_x.addcmul_(d_saliency.unsqueeze(-1), agnostic)
         if ctx.needs_input_grad[1]:
             d_agnostic = matmul(d_saliency.unsqueeze(1), x).sum(0)
-        if ctx.needs_input_grad[2]:
-            rows = (x * d_response).flatten(0, 1)
-            d_specific = x.new_zeros(specific.shape).index_add_(0, winners.flatten(), rows)
         return d_x, d_agnostic, d_specific

@@ -12,8 +12,9 @@ from companion.nn.normalize import root_normalize
 from companion.nn.precision import as_output, matmul, narrow, widen
 from companion.nn.second_order import gram
 
-# Random Maclaurin features computed at once, so that the temporaries stay in the cache.
-CHUNK = 512
+# How much is computed at once, so that the temporaries stay in the processor's cache.
+FEATURES = 512
+LOCATIONS = 16
 
 
 class _CompactPool(nn.Module):
@@ -48,7 +49,7 @@ class RandomMaclaurin(_CompactPool):
     def project(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """The features before the root and L2, diag(W₁ᵀ G W₂) / √d for Gram matrix G: [B, d]."""
         x = narrow(as_descriptors(x, self.dim))
-        chunks = self.signs.split(CHUNK, dim=-1)
+        chunks = self.signs.split(FEATURES, dim=-1)
         if 2 * x.shape[1] < self.dim:
             x, w = x.contiguous(), as_weights(weights, x).mT
             parts = [matmul(w, widen(matmul(x, one)) * matmul(x, two))[:, 0] for one, two in chunks]
@@ -81,9 +82,21 @@ class TensorSketch(_CompactPool):
         """
         x = as_descriptors(x, self.dim)
         hashes, size = self.hashes.long(), self.out_features
+        if x.shape[1] * size < self.dim**2:
+            return self._by_location(widen(x), as_weights(weights, x))
         signed = (gram(x, weights) * self.signs[0].outer(self.signs[1])).flatten(1)
         bins = _scatter(signed, (hashes[0, :, None] + hashes[1]).flatten(), 2 * size)
         return bins[:, :size] + bins[:, size:]
+
+    def _by_location(self, x: Tensor, weights: Tensor) -> Tensor:
+        """Convolve by FFT. The inverse transform is linear, so one serves for all locations."""
+        hashes, size = self.hashes.long(), self.out_features
+        spectra = []
+        for part, w in zip(x.split(LOCATIONS, 1), weights.split(LOCATIONS, 1), strict=True):
+            one = torch.fft.rfft(_scatter(part * w * self.signs[0], hashes[0], size))
+            two = torch.fft.rfft(_scatter(part * self.signs[1], hashes[1], size))
+            spectra.append((one * two).sum(1))
+        return torch.fft.irfft(torch.stack(spectra).sum(0), size)
 
 
 def _scatter(values: Tensor, bins: Tensor, size: int) -> Tensor:

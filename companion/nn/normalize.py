@@ -11,7 +11,8 @@ from companion.nn.precision import as_output, widen
 class _SignedSqrt(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        root = x.abs().sqrt_().copysign_(x)
+        # The vectorised root is several times slower at zeros, which a ReLU leaves everywhere.
+        root = x.abs().clamp_min_(torch.finfo(x.dtype).tiny).sqrt_().mul_(x.sign())
         ctx.save_for_backward(root)
         return root
 

@@ -35,8 +35,10 @@ class _Gram(torch.autograd.Function):
         x, weights = ctx.saved_tensors
         pulled = matmul(x, grad + grad.mT)
         for_x, for_weights = ctx.needs_input_grad
-        d_weights = (widen(pulled) * x).sum(-1, keepdim=True) / 2 if for_weights else None
-        return (pulled * weights).to(x.dtype) if for_x else None, d_weights
+        if not for_weights:
+            return pulled.mul_(weights), None
+        d_weights = (widen(pulled) * x).sum(-1, keepdim=True) / 2
+        return pulled * weights if for_x else None, d_weights
 
 
 def gram(x: Tensor, weights: Tensor | None = None) -> Tensor:

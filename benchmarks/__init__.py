@@ -1,0 +1,1 @@
+"""Timings of the package against the best plain forms of the same computations."""
