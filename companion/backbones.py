@@ -3,10 +3,12 @@
 import copy
 from functools import lru_cache
 from pathlib import Path
+from pickle import UnpicklingError
 
 import timm
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
 from timm.models import VGG, ConvNeXt, ResNet, VisionTransformer
 from torch import Tensor, nn
 
@@ -94,7 +96,10 @@ def _usable(net: nn.Module, size: int) -> int:
 
 def _build(name: str, size: int, dense: str | None, weights: Path | None) -> tuple[nn.Module, ...]:
     source = {"file": str(weights), "custom_load": False} if weights else None
-    net = timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=source)
+    try:
+        net = timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=source)
+    except (RuntimeError, SafetensorError, UnpicklingError) as error:
+        raise InputError(f"{weights} does not hold timm's weights for {name}.") from error
     net.reset_classifier(0)
     if hasattr(net, "set_input_size"):
         size = _usable(net, size)

@@ -74,7 +74,7 @@ class Descent:
         runtime = model.runtime
         self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
 
-    def _loss(self, batch: Rows, draws: NDArray) -> tuple[Tensor, Tensor]:
+    def loss(self, batch: Rows, draws: NDArray) -> tuple[Tensor, Tensor]:
         """The mean objective of some images (Nakka Eq 7, Kong Eq 9), and how many were right."""
         model, options = self.model, self.model.spec.options
         targets = torch.from_numpy(self.targets[batch]).to(model.runtime.device, non_blocking=True)
@@ -104,7 +104,7 @@ class Descent:
             ):
                 group["lr"] = rate * decay
             for piece in chunks(batch[share()], self.piece):
-                loss, right = self._loss(piece, draws[piece])
+                loss, right = self.loss(piece, draws[piece])
                 self.scaler.scale(loss * len(piece) / len(batch)).backward()
                 totals += torch.stack([loss.detach() * len(piece), right])
             for parameter in self.parameters:  # a last, short batch may leave a process idle

@@ -11,6 +11,8 @@ from companion.features import Rows, chunks
 from companion.runtime import Runtime
 from companion.storage import cache_dir, require_disk
 
+BLOCK_ROWS = 2048
+
 
 class Embeddings:
     """`count` vectors in a scratch file that goes when this object does, or the process.
@@ -43,5 +45,5 @@ class Embeddings:
     def blocks(self, stop: int | None = None) -> Iterator[tuple[slice, Tensor]]:
         """The centred vectors before row `stop`, a quarter of a gigabyte at a time."""
         everything = np.arange(self.count if stop is None else stop)
-        for rows in chunks(everything, min(2048, max(1, 2**28 // self.nbytes))):
+        for rows in chunks(everything, min(BLOCK_ROWS, max(1, 2**28 // self.nbytes))):
             yield slice(rows[0], rows[-1] + 1), self.centred(rows)

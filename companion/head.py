@@ -35,7 +35,7 @@ class Head(nn.Module):
     temperature: Tensor
     axes: Tensor | None
 
-    def __init__(self, spec: Spec, backbone: Backbone, memory: int) -> None:
+    def __init__(self, spec: Spec, backbone: Backbone) -> None:
         super().__init__()
         self.spec, classes = spec, len(spec.classes)
         self.relu = spec.options["relu"] and backbone.before_relu
@@ -52,13 +52,6 @@ class Head(nn.Module):
         has_own = self.pooling is None or isinstance(self.pooling, LowRankBilinear)
         pooled = backbone.dim if self.token_alone else getattr(self.pooling, "out_features", dim)
         self.width = (0 if has_own else pooled) + (backbone.dim if self.token else 0)
-        needed = 16 * self.width * classes  # float32 weights, gradients and Adam's two moments
-        if needed > memory:
-            raise InputError(
-                f"The head of {spec.method} would have {self.width:,} × {classes} weights and need "
-                f"{needed / 1e9:.0f} GB to train; this device has {memory / 1e9:.0f} GB. Make it "
-                "smaller with reduce=256 or the method's own options, or use 'lrbp'."
-            )
         self.classifier = nn.Linear(self.width, classes) if self.width else None
 
     @property
@@ -137,3 +130,17 @@ class Head(nn.Module):
 
     def forward(self, x: Tensor, token: Tensor | None = None) -> Tensor:
         return self.classify(self.embed(x, token, self.attend(x)[1]))
+
+
+def require_memory(spec: Spec, backbone: Backbone, memory: int) -> None:
+    """Refuse a head that could not be trained, from its shapes alone."""
+    with torch.device("meta"):
+        head = Head(spec, backbone)
+    # Each parameter has a gradient and Adam's two moments beside it.
+    needed = head.megabytes * 1e6 + 3 * sum(parameter.nbytes for parameter in head.parameters())
+    if needed > memory:
+        raise InputError(
+            f"The head of {spec.method} for {len(spec.classes)} classes would need "
+            f"{needed / 1e9:,.0f} GB to train, and this device has {memory / 1e9:.0f} GB. Make it "
+            "smaller with reduce=256 or the method's own options, or use 'lrbp'."
+        )

@@ -17,7 +17,7 @@ from companion.datasets import Dataset, find_images
 from companion.embeddings import Embeddings
 from companion.errors import InputError
 from companion.features import Features, Rows
-from companion.head import Head
+from companion.head import Head, require_memory
 from companion.methods import Spec
 from companion.runtime import Runtime, choose
 
@@ -42,8 +42,10 @@ class Model(nn.Module):
         with torch.random.fork_rng(devices=[]):
             name = timm_name(spec.backbone)
             self.backbone = Backbone(name, spec.image_size, spec.tune, dense, weights)
+            if weights:  # a saved model is only read, which takes a quarter of the room
+                require_memory(spec, self.backbone, runtime.memory)
             torch.default_generator.manual_seed(spec.seed)
-            self.head = Head(spec, self.backbone, runtime.memory)
+            self.head = Head(spec, self.backbone)
         self.requires_grad_(False).eval().to(runtime.device)
 
     def __repr__(self) -> str:

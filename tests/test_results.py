@@ -1,0 +1,53 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binomtest
+
+from companion import results, trials
+from companion.book import records
+from companion.errors import InputError
+
+SMALL = {"backbone": "resnet18", "image_size": 64, "epochs": 1}
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 5), (7, 9), (1144, 1389), (20, 20)])
+def test_the_interval_is_wilsons(right, count):
+    found = results.accuracy(np.arange(count) < right)
+    expected = binomtest(right, count).proportion_ci(method="wilson")
+    assert (found["low"], found["high"]) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_the_paired_interval_covers_the_truth_as_often_as_it_says():
+    outcomes = np.random.default_rng(0).choice(4, (3000, 400), p=[0.75, 0.07, 0.04, 0.14])
+    intervals = [results.paired(row <= 1, row % 2 == 0) for row in outcomes]
+    assert 0.935 < np.mean([i["low"] <= 0.03 <= i["high"] for i in intervals]) < 0.965
+
+
+def test_text_stays_text_in_a_table(tmp_path):
+    labels = ["=1+1", "-2", "@a", "+b", "'quoted", "007", "NA", "蛾, café"]
+    table = pd.DataFrame({"label": labels, "value": -1.5})
+    results.write_table(table, tmp_path / "table.csv")
+    lines = (tmp_path / "table.csv").read_text("utf-8-sig").splitlines()
+    assert lines[1:4] == ["'=1+1,-1.5", "'-2,-1.5", "'@a,-1.5"]
+    pd.testing.assert_frame_equal(results.read_table(tmp_path / "table.csv"), table)
+
+
+def test_a_finished_trial_is_not_run_again(weaves, tmp_path, monkeypatch):
+    runs = [("gap", {}), ("lrbp", {"rank": 2}), ("lrbp", {}), ("lrbp", {"flip": False})]
+    rows = [trials.trial(weaves, method, tmp_path, **SMALL, **options) for method, options in runs]
+    monkeypatch.setattr(trials, "fit", None)
+    for row, (method, options) in zip(rows, runs, strict=True):
+        assert trials.trial(weaves, method, tmp_path, **SMALL, **options) == row
+    table = results.read_results(tmp_path / "results.csv")
+    assert table["run"].tolist() == [row["run"] for row in rows]
+    assert [results.unpack(cell).mean() for cell in table["correct"]] == table["accuracy"].tolist()
+    assert len(list((tmp_path / "curves").iterdir())) == 4
+    chosen = records.select(table, "lrbp", backbone="resnet18", epochs=1)
+    assert chosen["run"].tolist() == [rows[2]["run"]]
+
+
+def test_someone_elses_results_file_is_left_alone(weaves, tmp_path):
+    (tmp_path / "results.csv").write_text("name,score\na,1\n")
+    with pytest.raises(InputError, match="another output"):
+        trials.trial(weaves, "gap", tmp_path, **SMALL)
+    assert (tmp_path / "results.csv").read_text() == "name,score\na,1\n"

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.svm import SVC
+from torch.testing import assert_close
+
+import companion
+from companion import embeddings, lowrank, results, runtime, svm
+from companion.errors import InputError
+
+
+def test_the_dual_solution_is_scikit_learns_linear_svm(monkeypatch):
+    monkeypatch.setattr(embeddings, "BLOCK_ROWS", 16)
+    targets = np.arange(50) % 3
+    z = (
+        torch.randn(50, 20, generator=torch.Generator().manual_seed(0))
+        + torch.eye(3, 20)[targets]
+        + 2
+    )
+    vectors = embeddings.Embeddings(z.split(7), 50, z[:5].mean(0), runtime.choose("cpu", "float32"))
+    weight, bias = svm.primal(vectors, *svm.solve(svm.kernel(vectors), targets, 3, 0.5))
+    for target in range(3):
+        expected = SVC(kernel="linear", C=0.5).fit(z, targets == target).decision_function(z)
+        assert_close(
+            z @ weight[target] + bias[target], torch.tensor(expected).float(), atol=1e-2, rtol=0
+        )
+
+
+@pytest.fixture(scope="module")
+def matrices():
+    w = torch.randn(4, 12, 12, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    return w + w.mT
+
+
+@pytest.mark.parametrize("rank", [1, 5, 12])
+def test_truncation_is_the_best_approximation_of_its_rank(matrices, rank):
+    u, s, vh = torch.linalg.svd(matrices)
+    best = u[..., :rank] * s[:, None, :rank] @ vh[:, :rank]
+    assert_close(lowrank.rebuild(*lowrank.truncate(*lowrank.spectrum(matrices), rank)), best)
+
+
+def test_codecomposition_leaves_the_smallest_singular_values(matrices):
+    factors = matrices[..., :4]
+    axes, small = lowrank.codecompose(factors, 5)
+    left = torch.linalg.svdvals(torch.cat(list(factors), dim=1))[5:].square().sum()
+    assert_close((factors - axes @ small).square().sum(), left)
+    assert lowrank.psnr(torch.tensor([-10.0, 0.0]), torch.tensor([-9.0, 1.0])) == pytest.approx(20)
+    with pytest.raises(InputError, match="projection=13"):
+        lowrank.codecompose(factors, 13)
+
+
+def test_the_grid_equals_rebuilding_and_rescoring_each_cell():
+    data = companion.load_dataset("specimens", num_classes=4, per_class=6)
+    options = {"backbone": "resnet18", "image_size": 64, "reduce": 32, "precision": "float32"}
+    model = companion.fit(data, "bilinear", **options)
+    table = lowrank.grid(model, data, [1, 4, 32], [2, 10, 32])
+    assert table["correct"].nunique() > 2
+    assert table["accuracy"].iloc[-1] == pytest.approx(model.score(data))
+    spectrum = lowrank.spectrum(lowrank.matrices(model))
+    for cell in table.itertuples():
+        factors, signs = lowrank.truncate(*spectrum, cell.rank)
+        axes, small = lowrank.codecompose(factors, cell.projection)
+        cut = lowrank.rebuild(axes @ small, signs).to(model.runtime.device)
+        model.head.classifier.weight.copy_(model.head.pooling.fold(cut))
+        assert results.pack(model.correct(data)) == cell.correct
+        assert (
+            cell.megabytes == 4 * (32 * cell.projection + 4 * cell.rank * cell.projection + 4) / 1e6
+        )
