@@ -97,9 +97,9 @@ def _inside(model: Model, image: Image.Image, target: int) -> tuple[Tensor, Tens
 
     norms = [layer for name, layer in backbone.named_modules() if name.endswith(".norm1")]
     pixels = as_pixels(model, image)
-    with (norms[-1] if norms else backbone.block).register_forward_hook(keep):
-        with model.runtime.autocast():
-            scores = model(torch.cat([pixels, pixels.flip(-1)]))
+    layer = norms[-1] if norms else backbone.block
+    with layer.register_forward_hook(keep), model.runtime.autocast():
+        scores = model(torch.cat([pixels, pixels.flip(-1)]))
     pair = seen[0], torch.autograd.grad(lead(scores, target).sum(), seen)[0]
     x, slope = (t[:, backbone.prefix :] if t.ndim == 3 else t.flatten(2).mT for t in pair)
     return (x.float() * slope).sum(-1), x.float() if norms else x.float().relu()
