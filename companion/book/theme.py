@@ -19,6 +19,7 @@ from companion.storage import atomic
 
 DPI = 120
 PAGE_DPI = 96  # an inch of a figure in CSS pixels: the extra dots keep it sharp
+PNG_BYTES = 50_000
 
 # Paul Tol's "muted" scheme, which stays distinct under colour blindness; baselines are grey.
 COLORS = {
@@ -115,15 +116,13 @@ def save(picture: Image.Image, name: str, output: Path | None) -> None:
 def still(picture: Image.Image, alt: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """A picture as a notebook output's data and metadata, in a format that GitHub shows.
 
-    A plot is smallest as a palette PNG and a photograph as a JPEG, so the smaller one is kept.
+    A plot makes a small, crisp palette PNG. A photograph doesn't, and becomes a JPEG.
     """
     palette = picture.quantize(256, Image.Quantize.MAXCOVERAGE)
-    files = {
-        "image/png": encode(palette, "PNG", optimize=True),
-        "image/jpeg": encode(picture, "JPEG", quality=80, optimize=True),
-    }
-    mime = min(files, key=lambda mime: len(files[mime]))
-    data = {mime: base64.b64encode(files[mime]).decode(), "text/plain": f"<Figure: {alt}>"}
+    mime, file = "image/png", encode(palette, "PNG", optimize=True)
+    if len(file) > PNG_BYTES:
+        mime, file = "image/jpeg", encode(picture, "JPEG", quality=80, optimize=True)
+    data = {mime: base64.b64encode(file).decode(), "text/plain": f"<Figure: {alt}>"}
     return data, {mime: {"alt": alt, "width": page_width(picture)}}
 
 
