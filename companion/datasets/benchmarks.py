@@ -114,7 +114,7 @@ def read_aircraft(folder: Path) -> Dataset:
         for key, label in _by_id(data / f"images_variant_{listed}.txt").items()
     ]
     table = pd.DataFrame(rows, columns=["path", "label", "split", "box"])
-    require_files(table["path"], f"Unpack {folder} again")
+    require_files(table["path"], f"Unpack {folder} again.")
     crops, clipped = [], []
     for path, corners in zip(table["path"], table["box"], strict=True):
         with Image.open(path) as image:

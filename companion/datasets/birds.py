@@ -1,21 +1,21 @@
 """The species of the specimens, and how one bird is painted, feather by feather.
 
-Points are complex numbers x + iy, with y pointing down, so that a product turns and scales them.
 A bird faces right, and its body is about one unit long.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image, ImageDraw
 from scipy.interpolate import CubicSpline
 from scipy.spatial import KDTree
 
+from companion.datasets.brush import Brush, mix
+
 WHITE, BLACK = np.array([244, 241, 232]), np.array([30, 28, 32])
 RED, YELLOW, BLUE = np.array([208, 58, 42]), np.array([244, 198, 52]), np.array([58, 118, 204])
+LEGS = np.array([84, 62, 56])
 
 
 @dataclass(frozen=True)
@@ -53,49 +53,19 @@ PATCHES = {  # colour, and the centre, half-axes and slope of an ellipse on the 
     "Yellow-throated": (YELLOW, 0.14 + 0.14j, 0.13, 0.085, -1.0),
     "Black-bibbed": (BLACK, 0.15 + 0.14j, 0.12, 0.07, -1.1),
 }
-ALONG = np.linspace(0, 1, 12) ** 0.7
 
 
 @dataclass(frozen=True)
-class Brush:
-    """Paints on a transparent canvas, at the pixels that `place` gives for each point."""
+class Individual:
+    """One bird's looks. Its head sits at `neck`, turned by the unit number `nod`."""
 
-    canvas: Image.Image
-    place: Callable[[Any], Any]
-
-    def fill(self, outlines: Any, colours: Any) -> None:
-        """Fill polygons [..., corners] with colours [..., 3], one after the other."""
-        pixels = np.atleast_2d(self.place(np.asarray(outlines, dtype=complex)))
-        inks = np.broadcast_to(np.clip(colours, 0, 255).astype(int), (len(pixels), 3))
-        draw = ImageDraw.Draw(self.canvas)
-        for corners, ink in zip(pixels.view(float).tolist(), inks.tolist(), strict=True):
-            draw.polygon(corners, fill=tuple(ink))
-
-    def disc(self, centre: complex, radius: float, colour: Any) -> None:
-        self.fill(centre + radius * np.exp(2j * np.pi * np.arange(20) / 20), colour)
-
-    def stroke(self, path: Any, widths: Any, colour: Any) -> None:
-        """A band along the points of `path`, reaching `widths` to each side."""
-        heading = np.gradient(np.asarray(path))
-        side = 1j * heading / abs(heading) * widths
-        self.fill(np.concatenate([path + side, (path - side)[::-1]]), colour)
-
-    def feather(self, root: complex, tip: complex, width: float, colour: Any, edge: Any) -> None:
-        """A blunt vane with a fringe of another colour, and one half in shade."""
-        spine = root + (tip - root) * (ALONG + 0.12j * ALONG * (1 - ALONG))
-        side = (
-            1j * (tip - root) / abs(tip - root) * width * np.sin(np.pi * ALONG**1.5).clip(0) ** 0.5
-        )
-        inner = spine + (root - spine) * 0.03
-        vanes = [(spine + side, spine - side), (inner + side * 0.8, inner - side * 0.8)]
-        vanes.append((inner, inner - side * 0.8))
-        outlines = [np.concatenate([left, right[::-1]]) for left, right in vanes]
-        self.fill(outlines, [edge, colour, colour * 0.86])
-
-
-def mix(first: Any, second: Any, share: Any) -> Any:
-    """Colours [..., 3] that lie `share` [...] of the way from the first to the second."""
-    return first + (second - first) * np.clip(share, 0, 1)[..., None]
+    mark: str
+    boldness: float
+    back: Any
+    breast: Any
+    plump: float
+    neck: complex
+    nod: complex
 
 
 def _paint_tail(brush: Brush, root: complex, reach: complex, back: Any, random: Generator) -> None:
@@ -139,86 +109,91 @@ def _paint_face(head: Brush, length: float, depth: float, random: Generator) -> 
     head.disc(0.096 - 0.052j, 0.009, WHITE)
 
 
+def _paint_legs(brush: Brush, hip: complex) -> None:
+    for foot in (-0.07, 0.07):
+        leg = np.array([hip + foot, -0.17j + foot - 0.09, foot])
+        brush.stroke(leg, np.array([0.03, 0.014, 0.011]), LEGS)
+        for toe in (-0.06, 0.03, 0.08):
+            brush.stroke(foot + np.array([-0.01j, toe * 0.7, toe + 0.04j]), 0.009, LEGS)
+
+
+def _outline(bird: Individual) -> Any:
+    """A smooth curve around head and body, clockwise from the nape."""
+    bearings = np.array([-2.2, -1.4, -0.6, 0.1, 0.75]) - np.angle(bird.nod) * 0.5
+    skull = bird.neck + bird.nod * 0.215 * np.exp(1j * bearings)
+    below = np.array([0.42 + 0.17j, 0.2 + 0.32j, -0.12 + 0.32j, -0.42 + 0.17j, -0.64 + 0.06j])
+    above = np.array([-0.6 - 0.02j, -0.32 - 0.14j, -0.02 - 0.25j])
+    knots = np.concatenate([skull, below.real + 1j * bird.plump * below.imag, above, skull[:1]])
+    return CubicSpline(np.arange(len(knots)), knots)(np.linspace(0, len(knots) - 1, 90))
+
+
+def _plumage(bird: Individual, points: Any, depth: Any, waterline: float) -> Any:
+    """The lit colour at points `depth` inside the outline. The back ends at `waterline`."""
+    on_head = (points - bird.neck) / bird.nod
+    nearness = np.exp(-((abs(on_head) / 0.3) ** 4))
+    under = (points.imag + 0.02) * (1 - nearness) + (on_head.imag - 0.03) * nearness
+    belly = mix(bird.breast, WHITE, (0.25 - points.real) * 1.1)
+    colour = mix(bird.back, belly, 0.5 + (under - waterline) * 9)
+    if bird.mark in PATCHES:
+        paint, middle, long, short, slope = PATCHES[bird.mark]
+        offset = (on_head - middle) * np.exp(-1j * slope)
+        distance = np.hypot(offset.real / long, offset.imag / short) / bird.boldness**0.5
+        colour = mix(colour, paint, np.clip((1.15 - distance) * 5, 0, 1) * bird.boldness**0.5)
+    light = 1.0 - 0.3 * np.exp(-depth / 0.08) * (0.4 + 2.2 * points.imag) - 0.15 * points.imag
+    return colour * light[..., None]
+
+
+def _paint_body(body: Brush, bird: Individual, random: Generator) -> None:
+    """Many small strokes that flow from the bill to the tail, laid tail first."""
+    rim, waterline = _outline(bird), random.uniform(-0.02, 0.07)
+    body.fill(rim, mix(bird.back, bird.breast, 0.5))
+    grid = np.add.outer(np.arange(-0.65, 0.7, 0.026), 1j * np.arange(-0.46, 0.42, 0.02)).ravel()
+    grid = grid + random.uniform(-0.006, 0.006, (len(grid), 2)).view(complex)[:, 0]
+    _, nearest = KDTree(np.c_[rim.real, rim.imag]).query(np.c_[grid.real, grid.imag])
+    tangent = np.gradient(rim)[nearest]
+    tangent = tangent / abs(tangent)
+    depth = ((grid - rim[nearest]) / tangent).imag
+    roots, tangent, depth = grid[depth > 0], tangent[depth > 0], depth[depth > 0]
+
+    flow = roots - (bird.neck + bird.nod * 0.3)
+    flow = flow / abs(flow)
+    # Near the outline the feathers lie along it, or the bird would bristle.
+    flow = flow + 2 * np.exp(-depth / 0.08) * tangent * np.sign((flow / tangent).real)
+    flow = flow / abs(flow) * np.exp(1j * random.normal(0, 0.09, len(roots)))
+    size = 0.03 + 0.05 * np.clip(abs(roots - bird.neck) * 2 - 0.3, 0, 1)
+    colours = _plumage(bird, roots, depth, waterline) * random.normal(1, 0.035, (len(roots), 1))
+    shape = np.array([-0.6, -0.1 + 0.022j, 0.9, -0.1 - 0.022j])
+    strokes = flow[:, None] * (size[:, None] * shape.real + 1j * shape.imag)
+    body.fill(roots[:, None] + strokes, colours)
+    if bird.mark == "Streaked":
+        flank = np.flatnonzero((roots.imag > 0.03) & (roots.real > -0.2) & (depth > 0.02))
+        spots = random.choice(flank, int(32 * bird.boldness), replace=False)
+        streaks = flow[spots, None] * (0.06 * shape.real + 0.4j * shape.imag)
+        body.fill(roots[spots, None] + streaks, bird.back * (1 - 0.45 * bird.boldness))
+
+
 def paint_bird(brush: Brush, species: Species, random: Generator) -> dict[str, complex]:
     """Paint one individual with its feet at the origin. Returns its parts' pixels."""
     *coat, bill_length, bill_depth, tail_length = FAMILIES[species.family]
-    # Individuals vary: each takes a little after another family, and its mark may be faint.
+    # Each takes a little after another family, and its mark may be faint: that sets the difficulty.
     other = np.array(list(FAMILIES.values())[random.integers(len(FAMILIES))][:2])
     blend = mix(np.array(coat), other, random.uniform(0, 0.35, 2))
     back, breast = blend * random.uniform(0.8, 1.18, (2, 1)) + random.normal(0, 5, (2, 3))
     boldness = random.uniform(0.35, 0.9)
     lean, plump = random.uniform(-0.05, 0.8), random.uniform(0.85, 1.2)
-    centre, turn = 0.03 - 1j * (0.33 * plump + 0.17), np.exp(-1j * lean)
-    neck, nod = (
-        0.42 - 1j * random.uniform(0.12, 0.2),
-        np.exp(1j * (lean + random.uniform(-0.45, 0.25))),
-    )
-    body = Brush(brush.canvas, lambda points: brush.place(centre + turn * points))
+    neck = 0.42 - 1j * random.uniform(0.12, 0.2)
+    nod = np.exp(1j * (lean + random.uniform(-0.45, 0.25)))
+    reach = -tail_length * random.uniform(0.9, 1.15) * np.exp(1j * random.uniform(-0.2, 0.4))
+    centre, rump = 0.03 - 1j * (0.33 * plump + 0.17), -0.45 + 0.02j
+    body = Brush(brush.canvas, lambda points: brush.place(centre + np.exp(-1j * lean) * points))
     head = Brush(brush.canvas, lambda points: body.place(neck + nod * points))
 
-    for foot in (-0.07, 0.07):
-        leg = np.array([centre + 0.2j + foot, -0.17j + foot - 0.09, foot])
-        brush.stroke(leg, np.array([0.03, 0.014, 0.011]), (84, 62, 56))
-        for toe in (-0.06, 0.03, 0.08):
-            brush.stroke(foot + np.array([-0.01j, toe * 0.7, toe + 0.04j]), 0.009, (84, 62, 56))
-    reach = -tail_length * random.uniform(0.9, 1.15) * np.exp(1j * random.uniform(-0.2, 0.4))
-    _paint_tail(body, -0.45 + 0.02j, reach, back, random)
-
-    skull = neck + nod * 0.215 * np.exp(
-        1j * (np.array([-2.2, -1.4, -0.6, 0.1, 0.75]) - np.angle(nod) * 0.5)
-    )
-    below = np.array([0.42 + 0.17j, 0.2 + 0.32j, -0.12 + 0.32j, -0.42 + 0.17j, -0.64 + 0.06j])
-    above = np.array([-0.6 - 0.02j, -0.32 - 0.14j, -0.02 - 0.25j])
-    knots = np.concatenate([skull, below.real + 1j * plump * below.imag, above, skull[:1]])
-    rim = CubicSpline(np.arange(len(knots)), knots)(np.linspace(0, len(knots) - 1, 90))
-
-    waterline = random.uniform(-0.02, 0.07)
-
-    def plumage(points: Any, depth: Any) -> Any:
-        """The colour at points of the body that lie `depth` inside its outline."""
-        on_head = (points - neck) / nod
-        nearness = np.exp(-((abs(on_head) / 0.3) ** 4))
-        under = (points.imag + 0.02) * (1 - nearness) + (on_head.imag - 0.03) * nearness
-        belly = mix(breast, WHITE, (0.25 - points.real) * 1.1)
-        colour = mix(back, belly, 0.5 + (under - waterline) * 9)
-        if species.mark in PATCHES:
-            paint, middle, long, short, slope = PATCHES[species.mark]
-            offset = (on_head - middle) * np.exp(-1j * slope)
-            distance = np.hypot(offset.real / long, offset.imag / short) / boldness**0.5
-            colour = mix(colour, paint, np.clip((1.15 - distance) * 5, 0, 1) * boldness**0.5)
-        light = 1.0 - 0.3 * np.exp(-depth / 0.08) * (0.4 + 2.2 * points.imag) - 0.15 * points.imag
-        return colour * light[..., None]
-
-    # Contour feathers: many small strokes that flow from the bill to the tail, laid tail first.
-    body.fill(rim, mix(back, breast, 0.5))
-    grid = np.add.outer(np.arange(-0.65, 0.7, 0.026), 1j * np.arange(-0.46, 0.42, 0.02)).ravel()
-    grid = grid + random.uniform(-0.006, 0.006, (len(grid), 2)).view(complex)[:, 0]
-    _, nearest = KDTree(np.c_[rim.real, rim.imag]).query(np.c_[grid.real, grid.imag])
-    inward, tangent = grid - rim[nearest], np.gradient(rim)[nearest]
-    inside = (inward / tangent).imag > 0
-    roots, tangent = grid[inside], tangent[inside] / abs(tangent[inside])
-    depth = (inward[inside] / tangent).imag
-    flow = roots - (neck + nod * 0.3)
-    flow = flow / abs(flow)
-    flow = flow + 2 * np.exp(-depth / 0.08) * tangent * np.sign((flow / tangent).real)
-    size = 0.03 + 0.05 * np.clip(abs(roots - neck) * 2 - 0.3, 0, 1)
-    flow = flow / abs(flow) * np.exp(1j * random.normal(0, 0.09, len(roots)))
-    colours = plumage(roots, depth) * random.normal(1, 0.035, (len(roots), 1))
-    shape = np.array([-0.6, -0.1 + 0.022j, 0.9, -0.1 - 0.022j])
-    body.fill(
-        roots[:, None] + flow[:, None] * (size[:, None] * shape.real + 1j * shape.imag), colours
-    )
-    if species.mark == "Streaked":
-        flank = np.flatnonzero((roots.imag > 0.03) & (roots.real > -0.2) & (depth > 0.02))
-        spots = random.choice(flank, int(32 * boldness), replace=False)
-        body.fill(
-            roots[spots, None] + flow[spots, None] * (0.06 * shape.real + 0.4j * shape.imag),
-            back * (1 - 0.45 * boldness),
-        )
-
+    _paint_legs(brush, centre + 0.2j)
+    _paint_tail(body, rump, reach, back, random)
+    _paint_body(body, Individual(species.mark, boldness, back, breast, plump, neck, nod), random)
     wing = _paint_wing(body, back, boldness * (species.mark == "Bar-winged"), random)
     _paint_face(head, bill_length * random.uniform(0.9, 1.1), bill_depth, random)
     on_head = {"beak": 0.23, "crown": -0.16j, "eye": 0.085 - 0.04j, "throat": 0.11 + 0.12j}
-    on_body = {"breast": 0.3 + 0.17j, "wing": wing, "tail": -0.45 + 0.02j + reach * 0.7}
+    on_body = {"breast": 0.3 + 0.17j, "wing": wing, "tail": rump + reach * 0.7}
     parts = {name: head.place(point) for name, point in on_head.items()}
     return parts | {name: body.place(point) for name, point in on_body.items()}

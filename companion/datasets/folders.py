@@ -23,12 +23,15 @@ SPLIT_NAMES = {
 }
 SUFFIXES = {suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS}
 JUNK = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
+SIDECARS = (".txt", ".md", ".csv", ".json", ".xml", ".xmp", ".db", ".ini", ".ds_store")
 
 
 def _is_image(path: Path) -> bool:
     """By its extension, so that a damaged image is reported later; else by its header."""
     if path.suffix.lower() in SUFFIXES:
         return True
+    if not path.is_file():
+        return False
     try:
         # Not TIFF: a camera's raw file passes for one, and would yield its thumbnail.
         with Image.open(path, formats=["JPEG", "PNG", "WEBP", "GIF", "HEIF"]):
@@ -57,23 +60,31 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def find_images(paths: str | Path | Iterable[str | Path]) -> list[str]:
-    """Each file as it is given, and in place of each folder the images under it, by name."""
+    """The files in the order given, and in place of each folder the images under it, by name.
+
+    Notes and system files are left out, since a shell's `photos/*` brings them along.
+    """
+    given = [paths] if isinstance(paths, str | Path) else list(paths)
     found: list[Path] = []
-    for given in [paths] if isinstance(paths, str | Path) else paths:
-        path = Path(given).expanduser()
-        images = list(_walk(path)) if path.is_dir() else [path]
-        if not images:
-            raise InputError(f"The folder {path} holds no images ({', '.join(FORMATS)}).")
-        found += images
-    require_files(map(str, found), "Check the paths")
+    for path in (Path(path).expanduser() for path in given):
+        if not path.name.startswith(("._", "__MACOSX")):
+            if path.is_dir():
+                found += _walk(path)
+            elif not path.name.lower().endswith(SIDECARS):
+                found.append(path)
+    if given and not found:
+        where = ", ".join(map(str, given))
+        raise InputError(f"There are no images in {where}. Known formats: {', '.join(FORMATS)}.")
+    require_files(map(str, found), "Check the paths.")
     return [str(path) for path in found]
 
 
 def require_files(paths: Iterable[str], remedy: str) -> None:
-    """Raise one error that lists every path at which there is no file."""
-    if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113 (never raises)
+    """Raise one error that lists the paths at which there is no file."""
+    # Path.is_file raises on text that cannot be a path, as a CSV may hold.
+    if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113
         count = "1 image is" if len(missing) == 1 else f"{len(missing):,} images are"
-        raise InputError(f"{count} missing. {remedy}:{listing(missing)}")
+        raise InputError(f"{count} missing. {remedy}{listing(missing)}")
 
 
 def _finish(name: str, source: Path, rows: pd.DataFrame, seed: int) -> Dataset:
@@ -149,6 +160,7 @@ def _records(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
 def read_csv(file: Path, seed: int) -> Dataset:
     """A CSV with `path` (absolute, or from the CSV's folder), `label` and perhaps `split`."""
     rows, faults = [], []
+    first: dict[Path, tuple[int, str, str | None]] = {}
     try:
         records = list(_records(file))
     except (OSError, csv.Error) as error:
@@ -161,11 +173,15 @@ def read_csv(file: Path, seed: int) -> Dataset:
         if "\n" in cells["label"]:
             faults.append(f"line {line}: the label spans lines; is a quotation mark left open?")
         path = file.parent / cells["path"].replace("\\", "/")
-        rows.append((str(path), " ".join(cells["label"].split()), split))
+        label = " ".join(cells["label"].split())
+        earlier, *described = first.setdefault(path, (line, label, split))
+        if cells["path"] and described != [label, split]:
+            faults.append(f"line {line}: line {earlier} gives {path.name} another label or split")
+        rows.append((str(path), label, split))
     if faults:
         raise InputError(f"Correct or remove these rows of {file}:{listing(faults)}")
     if not rows:
         raise InputError(f"{file} lists no images. Add a row for each below its header.")
     table = pd.DataFrame(rows, columns=["path", "label", "split"])
-    require_files(table["path"], f"Correct {file.name}, whose paths start from its own folder")
+    require_files(table["path"], f"Correct {file.name}, whose paths start from its own folder.")
     return _finish(file.stem, file, table, seed)

@@ -29,9 +29,10 @@ register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 
-def listing(faults: Sequence[str]) -> str:
-    """One indented line for each fault, to end an error message."""
-    return "".join(f"\n  {fault}" for fault in faults)
+def listing(faults: Sequence[str], most: int = 100) -> str:
+    """An indented line for each of the first faults, to end an error message."""
+    rest = [f"and {len(faults) - most:,} more"] if len(faults) > most else []
+    return "".join(f"\n  {line}" for line in [*faults[:most], *rest])
 
 
 def _each(work: Callable[[str], T], paths: Sequence[str], doing: str) -> list[T]:
@@ -49,7 +50,7 @@ def _each(work: Callable[[str], T], paths: Sequence[str], doing: str) -> list[T]
     if faults := [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]:
         raise InputError(
             f"{len(faults):,} of {len(paths):,} images cannot be read. "
-            f"Replace or remove them:{listing(faults)}"
+            f"Replace or remove them:{listing(faults, most=len(faults))}"
         )
     return [outcome for outcome in outcomes if not isinstance(outcome, InputError)]
 
@@ -62,7 +63,7 @@ def _blaming(path: str | Path) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{path}: no such file") from None
     except UnidentifiedImageError:
-        cause = f"not an image in a known format ({', '.join(FORMATS)})"
+        cause = f"damaged, or not in a known format ({', '.join(FORMATS)})"
         raise InputError(
             f"{path}: {cause if Path(path).stat().st_size else 'empty file'}"
         ) from None
@@ -72,7 +73,8 @@ def _blaming(path: str | Path) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # Decoders raise many kinds of error for a damaged file.
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}".strip()) from error
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise InputError(f"{path}: {cause}") from error
 
 
 def digest(path: str | Path) -> str:
@@ -110,7 +112,8 @@ def _decode(path: str | Path, draft: tuple[int, int] | None = None) -> Image.Ima
     with _blaming(path), Image.open(path, formats=FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        image.draft(None, draft)
+        if image.format == "JPEG":
+            image.draft(None, draft)
         ImageOps.exif_transpose(image, in_place=True)
         return _to_rgb(image)
 

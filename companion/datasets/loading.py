@@ -1,5 +1,6 @@
 """`load_dataset`: from a name or a path to a `Dataset`."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -47,7 +48,9 @@ def load_dataset(
     """
     counts = [("num_classes", num_classes, 2), ("per_class", per_class, 1), ("seed", seed, 0)]
     for setting, value, least in counts:
-        if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+        if (value is not None or setting == "seed") and not (
+            isinstance(value, Integral) and int(value) >= least
+        ):
             raise InputError(f"{setting}={value!r} must be a whole number, {least} or more.")
     for setting, flag in [("boxes", boxes), ("download", download), ("train_on_val", train_on_val)]:
         if flag not in (True, False):
@@ -56,43 +59,51 @@ def load_dataset(
         raise InputError(f"fold and train_on_val apply to dtd alone, not to {name_or_path}.")
     if not isinstance(fold, Integral) or fold not in range(1, 11):
         raise InputError(f"fold={fold!r} must be one of DTD's folds, 1 to 10.")
-    if boxes and name_or_path not in ("specimens", "cub", "cars", "aircraft"):
-        if name_or_path in NAMES or Path(name_or_path).expanduser().exists():
-            raise InputError(f"{name_or_path} has no bounding boxes. Use boxes=False.")
 
     if name_or_path == "specimens":
         data = read_specimens(num_classes, per_class, seed)
     elif isinstance(name_or_path, str) and name_or_path in SOURCES:
-        readers: dict[str, Callable[[Path], Dataset]] = {
-            "cub": benchmarks.read_cub,
-            "cars": benchmarks.read_cars,
-            "aircraft": benchmarks.read_aircraft,
-            "dtd": partial(benchmarks.read_dtd, fold=fold, train_on_val=train_on_val),
-            "indoor": benchmarks.read_indoor,
-        }
         source = SOURCES[name_or_path]
-        folder = locate(source, Path(root or "~/datasets").expanduser().absolute(), download)
-        remedy = source.by_hand(folder.parent)
-        try:
-            data = readers[name_or_path](folder)
-        except InputError:
-            raise
-        except (OSError, ValueError, LookupError, MatReadError) as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise InputError(
-                f"{source.title} is incomplete or damaged ({cause}). {remedy}"
-            ) from error
+        folder = locate(source, _absolute(root or "~/datasets"), download)
+        data = _read_benchmark(name_or_path, folder, fold, train_on_val)
         data = data.subset(num_classes, per_class)
-        require_files(data.table["path"], remedy.removesuffix("."))
+        require_files(data.table["path"], source.by_hand(folder))
     else:
         data = _read_own(name_or_path, seed).subset(num_classes, per_class)
-    if boxes:
-        data = replace(data, table=data.table.assign(crop=data.table["box"]), boxes=True)
-    return data
+    if not boxes:
+        return data
+    if data.table["box"].isna().any():
+        raise InputError(f"{data.name} has no bounding boxes. Use boxes=False.")
+    return replace(data, table=data.table.assign(crop=data.table["box"]), boxes=True)
+
+
+def _absolute(path: str | Path) -> Path:
+    # Not resolve(): a linked CSV's paths start from the link's folder, not from its target's.
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
+def _read_benchmark(name: str, folder: Path, fold: int, train_on_val: bool) -> Dataset:
+    readers: dict[str, Callable[[Path], Dataset]] = {
+        "cub": benchmarks.read_cub,
+        "cars": benchmarks.read_cars,
+        "aircraft": benchmarks.read_aircraft,
+        "dtd": partial(benchmarks.read_dtd, fold=fold, train_on_val=train_on_val),
+        "indoor": benchmarks.read_indoor,
+    }
+    try:
+        return readers[name](folder)
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, MatReadError) as error:
+        source = SOURCES[name]
+        raise InputError(
+            f"{source.title} is incomplete or damaged ({type(error).__name__}: {error}). "
+            f"{source.by_hand(folder)}"
+        ) from error
 
 
 def _read_own(given: str | Path, seed: int) -> Dataset:
-    path = Path(given).expanduser().resolve()
+    path = _absolute(given)
     if given and path.is_dir():
         return read_folder(path, seed)
     if path.is_file():

@@ -8,7 +8,8 @@ from numpy.random import Generator
 from PIL import Image, ImageFilter
 from skimage import data
 
-from companion.datasets.birds import BLUE, RED, WHITE, YELLOW, Brush, Species, mix, paint_bird
+from companion.datasets.birds import BLUE, RED, WHITE, YELLOW, Species, paint_bird
+from companion.datasets.brush import Brush, mix
 from companion.datasets.images import Box
 
 SIDE = 320
