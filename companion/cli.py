@@ -1,6 +1,5 @@
 """The `companion` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import json
 import os
 import re
 import shutil
@@ -17,6 +16,7 @@ from companion.errors import InputError, unknown
 from companion.storage import cache_dir
 
 DATA_SETTINGS = ("root", "num_classes", "per_class", "boxes")
+OPTIONS = "companion.options"  # where a command's context keeps the method's own options
 BOOK_NEEDS = ("specimens", "vgg16", "resnet18", "convnext", "dinov2")
 
 # The files that the package makes in each part of the cache. The folder may be shared with other
@@ -59,8 +59,8 @@ class TrainingCommand(click.Command):
 
             names = {name for m in NAMES if m != "auto" for name in default_options(m)}
             for name in sorted(names - {parameter.name for parameter in self.params}):
-                flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-                self.params.append(click.Option(list(flags), hidden=True))
+                flag = f"--{name.replace('_', '-')}"
+                self.params.append(click.Option([flag], expose_value=False, callback=_take_option))
         return super().parse_args(ctx, args)
 
 
@@ -232,9 +232,8 @@ def predict(
         report.write_sheet(table, output)
     else:
         click.echo(results.to_csv(table).encode(), nl=False)
-    rows = zip(paths, table["label"], table["probability"], targets, strict=False)
-    for path, label, probability, target in runtime.progress(rows, "Overlays", len(targets)):
-        report.write_overlay(model, path, label, probability, target)
+    for i in runtime.progress(range(len(targets)), "Overlays"):
+        report.write_overlay(model, paths[i], table["label"][i], targets[i])
 
 
 @main.command(cls=TrainingCommand)
@@ -328,21 +327,17 @@ def _divide(given: dict[str, Any]) -> tuple[dict[str, Any], ...]:
     """Sort a training command's options: for `load_dataset`, for `choose`, and for `specify`."""
     source = {name: given.pop(name) for name in DATA_SETTINGS}
     hardware = {name: given.pop(name) for name in ("device", "precision")}
-    return source, hardware, {k: _value(k, v) for k, v in given.items() if v is not None}
+    return source, hardware, given | click.get_current_context().meta.get(OPTIONS, {})
 
 
-def _value(name: str, text: Any) -> Any:
-    """The number, truth value or None that an option spells, else its text."""
-    from companion.methods import MAY_BE_NONE
-
-    if not isinstance(text, str):
-        return text
-    if text.lower() == "none":
-        return None if name in MAY_BE_NONE else text
-    for parse in (int, float, lambda word: json.loads(word.lower())):
-        with suppress(ValueError):
-            return parse(text)
-    return text
+def _take_option(ctx: click.Context, option: click.Parameter, text: str | None) -> None:
+    """Pass on a method's option, if given, as the number, truth value or None that it spells."""
+    if text is not None:
+        value: Any = {"true": True, "false": False, "none": None}.get(text.lower(), text)
+        for number in (float, int):
+            with suppress(ValueError):
+                value = number(text)
+        ctx.meta.setdefault(OPTIONS, {})[option.name] = value
 
 
 def _spare(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
