@@ -1,0 +1,428 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 6. Can a short random vector stand in for the Gram matrix?
+#
+# The Gram matrix of [chapter 5](05_bilinear_svm.ipynb) has a quarter of a million entries for
+# VGG-16. Here is a reckless way to shrink it: give each entry a random sign, throw it into one of a
+# few bins, and keep only the sum in each bin. The picture below does that to a toy matrix.
+#
+# It seems that nothing useful could survive. Yet this is *compact bilinear pooling* (Gao et al.,
+# 2016), and with 8,192 bins it comes within a point of the full model on each dataset in Kong and
+# Fowlkes's Table 2. It is the rival that their method has to beat (their Fig 1c). We shall derive
+# its two forms, Random Maclaurin and Tensor Sketch, and measure what each gives up.
+
+# %% tags=["parameters"]
+profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+dataset = None
+root = None
+num_classes = None
+per_class = None
+boxes = None
+backbone = None
+image_size = None
+tune = None
+epochs = None
+device = None
+seed = None
+output = None
+sizes = [128, 512, 2048, 8192]  # values of the compact dimension d
+draws = 3  # random maps over which the error is averaged
+
+# %%
+from itertools import product
+
+import pandas as pd
+import torch
+from torch.testing import assert_close
+
+from companion import book, nn, results
+from companion.book import bilinear_figures as figures
+from companion.book import records
+from companion.book.diagrams import Block, pipeline
+
+book.use_theme()
+study = book.Study(book.read_parameters(globals()))
+
+# %%
+torch.manual_seed(0)
+toy = torch.rand(2, 4, 6, dtype=torch.float64)  # two images: N = 4 descriptors, D = 6 channels
+w = torch.rand(2, 4, dtype=torch.float64).softmax(1)  # their pooling weights
+G = nn.gram(toy, w)
+
+sketch = nn.TensorSketch(dim=6, out_features=7)
+(s, t), (h, g) = sketch.signs.double(), sketch.hashes.long()
+bins = (h[:, None] + g) % 7
+study.show(figures.sketching(G[0] * s.outer(t), bins, sketch.project(toy, w)[0]), "06_opening")
+
+# %% [markdown]
+# ## What has to survive
+#
+# Chapter 5's dual problem saw the images only through their inner products. So we need not be able
+# to rebuild the Gram matrix from the short vector. It is enough to keep inner products.
+#
+# Take two images, with descriptors $x_i$ and $x'_j$ in $\mathbb{R}^D$, pooling weights $w_i$ and
+# $w'_j$, and Gram matrices $G = \sum_i w_i x_i x_i^\top$ and $G'$. For one pair of descriptors,
+#
+# $$
+# \langle x x^\top, x' x'^\top \rangle = \sum_{p, q} x_p x_q \, x'_p x'_q
+# = \Big(\sum_p x_p x'_p\Big) \Big(\sum_q x_q x'_q\Big) = (x^\top x')^2 ,
+# $$
+#
+# where $p$ and $q$ run over the channels. An inner product is linear in each argument, so
+#
+# $$
+# \langle G, G' \rangle = \sum_{i, j} w_i w'_j \, (x_i^\top x'_j)^2 .
+# $$
+
+# %%
+exact = (G[0] * G[1]).sum()
+assert_close(w[0] @ (toy[0] @ toy[1].T) ** 2 @ w[1], exact)
+
+# %% [markdown]
+# Bilinear pooling therefore compares every location of one image with every location of the other,
+# by a squared inner product. Suppose that we find a random map $\phi$ from $\mathbb{R}^D$ to
+# $\mathbb{R}^d$, with $d$ far below $D^2$, that gets this right on average over its random draws:
+#
+# $$
+# \mathbb{E}\left[\phi(x)^\top \phi(x')\right] = (x^\top x')^2 .
+# $$
+#
+# Then we can pool $\phi$ in place of the outer product. The vectors $f = \sum_i w_i \phi(x_i)$
+# satisfy $\mathbb{E}[f^\top f'] = \langle G, G' \rangle$, by the same linearity. The map is drawn
+# once, and then used for every image, in training and in testing.
+#
+# ## Random Maclaurin
+#
+# Let $s \in \{-1, +1\}^D$ be a vector of fair, independent signs. Then $\mathbb{E}[s_p s_q]$ is 1
+# if $p = q$, and 0 otherwise. That one fact does all the work in this chapter. It gives
+#
+# $$
+# \mathbb{E}\left[(s^\top x)(s^\top x')\right] = \sum_{p, q} \mathbb{E}[s_p s_q] \, x_p x'_q
+# = x^\top x' .
+# $$
+#
+# We want the square of this. So draw a second sign vector $t$, independent of the first. The
+# expectation of a product of independent quantities is the product of their expectations:
+#
+# $$
+# \mathbb{E}\left[(s^\top x)(t^\top x) \cdot (s^\top x')(t^\top x')\right] = (x^\top x')^2 .
+# $$
+#
+# The single number $(s^\top x)(t^\top x)$ is thus a valid $\phi$, though a very noisy one. To
+# quieten it, use $d$ independent pairs $s_k, t_k$ (Kar and Karnick, 2012):
+#
+# $$
+# \phi_k(x) = \frac{1}{\sqrt{d}} \, (s_k^\top x)(t_k^\top x), \qquad k = 1, \dots, d .
+# $$
+#
+# Now $\phi(x)^\top \phi(x')$ is the mean of $d$ independent estimates. Its variance is $1 / d$ of a
+# single one's, so **the error falls as $1 / \sqrt{d}$**: half the error takes four times the
+# length.
+#
+# With six channels there are only 64 sign vectors. We can go through every pair of them, and check
+# the expectation exactly.
+
+# %%
+every_sign = torch.tensor(list(product([-1.0, 1.0], repeat=6)), dtype=torch.float64)
+responses = toy @ every_sign.T  # sᵀxᵢ for each image, location and s
+f = torch.einsum("bi,bis,bit->bst", w, responses, responses)  # pooled, for each pair (s, t)
+assert_close((f[0] * f[1]).mean(), exact)
+print(f"⟨G, G′⟩ = {exact:.2f}. A single pair of signs errs by about {(f[0] * f[1]).std():.2f}.")
+
+# %% [markdown]
+# ## Tensor Sketch
+#
+# Random Maclaurin stores $2Dd$ signs, and multiplies every descriptor by all of them. Tensor Sketch
+# (Pham and Pagh, 2013) needs only $2D$ signs and $2D$ bin numbers.
+#
+# **Step 1: sketch a vector.** Give each channel $p$ a random sign $s_p$ and a random bin
+# $h(p) \in \{0, \dots, d - 1\}$. The *count sketch* of $x$ (Charikar et al., 2002) adds each signed
+# entry into its bin:
+#
+# $$
+# \operatorname{cs}_{h, s}(x)_k = \sum_{p : \, h(p) = k} s_p x_p .
+# $$
+#
+# The inner product of two such sketches has a term $s_p s_q x_p x'_q$ for each $p$ and $q$ that
+# share a bin. The terms with $p = q$ add up to $x^\top x'$. The others are collisions, and their
+# random signs make them zero on average.
+#
+# **Step 2: sketch the outer product.** Take second signs $t$ and bins $g$, independent of the
+# first. Give entry $(p, q)$ of $x x^\top$ the sign $s_p t_q$ and the bin $h(p) + g(q)$, modulo $d$:
+#
+# $$
+# \phi_k(x) = \sum_{p, q : \; h(p) + g(q) \equiv k} s_p t_q \, x_p x_q .
+# $$
+#
+# This is the opening picture. In $\phi(x)^\top \phi(x')$, two entries $(p, q)$ and $(p', q')$ that
+# share a bin carry the sign $s_p s_{p'} t_q t_{q'}$. Its mean is zero unless $p = p'$ and $q = q'$,
+# and those terms add up to $(x^\top x')^2$, as required. Two different entries collide with
+# probability $1 / d$, so the variance again falls as $1 / d$.
+#
+# **Step 3: avoid the outer product.** Group the terms by $l = h(p)$. Then $g(q)$ must be $k - l$,
+# and the double sum falls apart into two count sketches:
+#
+# $$
+# \phi_k(x) = \sum_{l=0}^{d-1} \operatorname{cs}_{h, s}(x)_l \operatorname{cs}_{g, t}(x)_{k-l} .
+# $$
+#
+# With the index $k - l$ taken modulo $d$, this is a circular convolution. The fast Fourier
+# transform (FFT) turns a convolution into an entrywise product, so it takes $O(D + d \log d)$ steps
+# for each location. That is the textbook algorithm, and here it is, with the pooling.
+
+
+# %%
+def count_sketch(x, hashes, signs, d):
+    return x.new_zeros(*x.shape[:-1], d).index_add(-1, hashes, signs * x)
+
+
+def textbook_sketch(x, w, s, t, h, g, d):
+    first, second = count_sketch(x, h, s, d), count_sketch(x, g, t, d)
+    phi = torch.fft.irfft(torch.fft.rfft(first) * torch.fft.rfft(second), n=d)
+    return (w[..., None] * phi).sum(1)
+
+
+# The expectation over all 64 × 64 signs is exact for any bins, so we keep those of the picture.
+chosen = torch.nn.functional.one_hot(bins, 7).double()
+f = torch.einsum("bpq,sp,tq,pqk->bstk", G, every_sign, every_sign, chosen)
+assert_close((f[0] * f[1]).sum(-1).mean(), exact)
+
+# %% [markdown]
+# ## The Gram shortcut
+#
+# Both maps are defined location by location. But look again: each $\phi_k(x)$ is a *linear*
+# function of $x x^\top$. For Random Maclaurin,
+# $(s_k^\top x)(t_k^\top x) = s_k^\top (x x^\top) t_k$, and for Tensor Sketch we built it so in
+# step 2. A linear function of a weighted sum is the weighted sum of its values. So we may pool
+# first, and apply the map once:
+#
+# $$
+# f_k = \frac{1}{\sqrt{d}} \, s_k^\top G \, t_k \quad \text{(Maclaurin)},
+# \qquad
+# f_k = \sum_{p, q : \; h(p) + g(q) \equiv k} s_p t_q \, G_{pq} \quad \text{(Sketch)} .
+# $$
+#
+# This approximates nothing: the numbers are the same. The package's `project` works this way
+# (Maclaurin goes back to the locations when there are few of them), and it must agree with the
+# textbook forms.
+
+# %%
+maclaurin = nn.RandomMaclaurin(dim=6, out_features=7)
+first, second = maclaurin.signs.double()  # [D, d] each: the sₖ and the tₖ, as columns
+by_location = (w[..., None] * (toy @ first) * (toy @ second)).sum(1) / 7**0.5
+assert_close(maclaurin.project(toy, w), by_location)
+assert_close(sketch.project(toy, w), textbook_sketch(toy, w, s, t, h, g, d=7))
+
+# %% [markdown]
+# Why go back to the matrix that we set out to avoid? It is needed only for a moment, one batch at a
+# time, and it comes from one matrix product, the operation that processors do best. Here is the
+# arithmetic for one image at the paper's sizes. The figure for the FFT is a rough one: three
+# transforms of $d \log_2 d$ steps each.
+
+# %%
+N, D, d = 28 * 28, 512, 8192
+steps = {
+    "location by location": [2 * N * D * d, N * (2 * D + 3 * d * (d.bit_length() - 1))],
+    "from the Gram matrix": [N * D**2 + D**2 * d, N * D**2 + D**2],
+}
+millions = pd.DataFrame(steps, index=["maclaurin", "sketch"]) // 10**6
+millions.rename_axis("millions of multiplications")
+
+# %% [markdown]
+# After pooling, both methods take the signed root and scale to unit length, and an SVM follows,
+# just as in chapter 5.
+
+# %%
+blocks = [
+    Block("Image", kind="data"),
+    Block("Backbone", "N descriptors\nof length D", "backbone"),
+    Block("Gram matrix", "G = Σ wᵢ xᵢxᵢᵀ\nD × D"),
+    Block("Random map", "Maclaurin or\nSketch: length d"),
+    Block("Normalise", "signed root,\nunit length"),
+    Block("C SVMs", "d weights each", "learned"),
+]
+study.show(pipeline(blocks, title="Compact bilinear pooling (after Kong's Fig 1c)"), "06_model")
+
+# %% [markdown]
+# ## How large is the error?
+#
+# Now for images. The default ones, the specimens, are synthetic: they teach, and only photographs
+# can decide a claim. We take a few training images, and scale each so that $\lVert G \rVert_F = 1$.
+#
+# A classifier lives on the *differences* between images, so we measure how well the squared
+# distance $\lVert G - G' \rVert_F^2$ survives, for every pair. The maps are linear in $G$, so
+# $\lVert f - f' \rVert^2$ estimates it without bias.
+
+# %%
+data = study.data
+model = study.fit("bilinear")
+few = data.train.sample(min(8, len(data.train)), random_state=study.settings.seed)
+x = torch.cat([model.head.descriptors(batch).cpu() for batch in model.descriptors(few)])
+x = x / nn.gram(x).norm(dim=(1, 2), keepdim=True).sqrt()
+distances = torch.pdist(nn.gram(x).flatten(1)) ** 2
+layers = {"maclaurin": nn.RandomMaclaurin, "sketch": nn.TensorSketch}
+
+
+def estimate(method, size):
+    """The squared distances under each of several random maps: [draws, pairs]."""
+    maps = [layers[method](x.shape[-1], size, seed=draw) for draw in range(draws)]
+    return torch.stack([torch.pdist(layer.project(x)) ** 2 for layer in maps])
+
+
+estimates = {(method, size): estimate(method, size) for method in layers for size in sizes}
+
+# %%
+errors = pd.DataFrame(list(estimates), columns=["method", "out_features"])
+errors["error"] = [(e / distances - 1).square().mean().sqrt().item() for e in estimates.values()]
+study.keep(errors, "06_errors")
+study.show(figures.sketch_errors(errors), "06_errors")
+
+# %% [markdown]
+# Both axes are logarithmic, so the law $1 / \sqrt{d}$ is a straight line. The dotted one,
+# $\sqrt{2 / d}$, is the relative error that $d$ projections onto fully independent Gaussian
+# directions would make. Our two maps are far cheaper, since they build their $D^2$ signs out of
+# $2D$, and the height of a curve above that line is what this economy costs. With only a few draws
+# the curves are noisy themselves: raise `draws` to steady them.
+#
+# ## How much accuracy does it cost?
+#
+# We train both methods at each $d$, and set them against the full model.
+
+# %%
+runs = [study.run(method, out_features=size) for method in layers for size in sizes]
+live = pd.DataFrame([*runs, study.run("bilinear")])
+
+recorded = {}
+for name, table in records.recorded().items():
+    compact = pd.concat([records.select(table, method, out_features=...) for method in layers])
+    if len(compact):
+        recorded[name] = pd.concat([compact, records.select(table, "bilinear")])
+
+paper = figures.published("Table 2", "accuracy").assign(out_features=8192)
+paper = paper[paper["method"].isin([*layers, "bilinear"])]
+panels = figures.sources(data.name, live, recorded, paper)
+study.show(figures.compact_curves(panels), "06_accuracy")
+
+# %%
+full = live.iloc[-1]
+changes = pd.DataFrame(
+    results.paired(results.unpack(run.correct), results.unpack(full.correct)) for run in runs
+)
+summary = pd.DataFrame(runs)[["method", "out_features", "head_megabytes"]].join(100 * changes)
+print(f"Full bilinear: {full.accuracy:.1%}, with a head of {full.head_megabytes:.3g} MB.")
+summary.rename(columns={"difference": "points against full"}).round(2)
+
+# %% [markdown]
+# The paper reports only $d = 8{,}192$, with the backbone fine-tuned, and there its two dots all but
+# coincide with the full model's line. The table gives this run's difference from the full model in
+# points, with its 95% interval from `low` to `high`. That interval covers the choice of test
+# images, and not the draw of the random map, which `seed` changes.
+#
+# Our theory covers the vectors *before* normalisation. The full model takes the root of each entry
+# of $G$, and a compact one takes the root of sums of entries, which is another thing. So a compact
+# model is a close relative of the full one and not a noisy copy, and it may land on either side.
+#
+# The slider puts the two measurements together. On the left each dot is a pair of images under one
+# random map, and a perfect map would put it on the diagonal. On the right is the accuracy, under
+# the size of each head. See how rough the distances can be before the accuracy gives way. The
+# slider starts at the paper's $d$.
+
+
+# %%
+def draw(size):
+    found = {method: estimates[method, size] for method in layers}
+    return figures.compact_frame(distances, found, live, size)
+
+
+book.slider(draw, "06_size", study.settings.output, size=book.Axis("dimension d", sizes, 8192))
+
+# %% [markdown]
+# ## What we learned
+#
+# - The inner product of two Gram matrices is a weighted sum of squared inner products of
+#   descriptors. Random signs estimate it without bias, with an error that falls as $1 / \sqrt{d}$.
+# - Random Maclaurin multiplies two random projections. Tensor Sketch hashes the Gram matrix into
+#   bins, and has almost nothing to store.
+# - Both are linear maps of the Gram matrix, so they can be applied once, after pooling.
+# - Neither looks at the labels. They spend their $d$ numbers on all directions alike, although
+#   chapter 5 suggests that a class uses few. [Chapter 7](07_frobenius_margin.ipynb) learns which.
+#
+# ## Exercises
+#
+# **1.** Random Maclaurin could halve its storage by using $t = s$. Show that the estimate is then
+# biased, and find its mean.
+#
+# <details><summary>Derivation</summary>
+#
+# The mean of $s_p s_q s_{p'} s_{q'}$ is 1 if the four indices form two equal pairs, and 0
+# otherwise. There are three ways to pair them, and each of the three includes the case of four
+# equal indices, which must count once. So
+#
+# $$
+# \mathbb{E}\left[(s^\top x)^2 (s^\top x')^2\right] = \lVert x \rVert^2 \lVert x' \rVert^2
+# {} + 2 (x^\top x')^2 - 2 \sum_p x_p^2 {x'_p}^2 .
+# $$
+#
+# </details>
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 1
+# The first term does not care whether the descriptors are alike: even orthogonal ones would match.
+one, other = toy[0, 0], toy[1, 0]
+mean = ((every_sign @ one) ** 2 * (every_sign @ other) ** 2).mean()
+formula = (one @ one) * (other @ other) + 2 * (one @ other) ** 2 - 2 * one**2 @ other**2
+assert_close(mean, formula)
+assert mean > (one @ other) ** 2
+
+# %% [markdown]
+# **2.** With $d = D^2$ there is a bin for every entry. Choose $h$ and $g$ so that no two entries
+# collide, and check that the inner product is then exact, whatever the signs.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 2
+# With channels counted from 0, h(p) = pD and g(q) = q send entry (p, q) to its place in vec G.
+channels = torch.arange(6)
+lossless = textbook_sketch(toy, w, s, t, h=6 * channels, g=channels, d=36)
+assert_close(lossless, (G * s.outer(t)).flatten(1))
+assert_close(lossless[0] @ lossless[1], exact)
+
+# %% [markdown]
+# **3.** Leave out the normalisation. Show that a linear classifier $\theta \in \mathbb{R}^d$ on
+# Random Maclaurin features is a bilinear classifier $\langle W, G \rangle$, and find a symmetric
+# $W$. Is its rank low?
+#
+# <details><summary>Derivation</summary>
+#
+# Since $s_k^\top G t_k = \langle s_k t_k^\top, G \rangle$, the score $\theta^\top f$ is
+# $\langle M, G \rangle$ with $M = \sum_k \theta_k s_k t_k^\top / \sqrt{d}$. As in the proof of
+# Theorem 1, $W = (M + M^\top) / 2$ gives the same scores.
+#
+# </details>
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 3
+# W is confined to the span of d matrices that nobody chose, and once d reaches D its rank is, as a
+# rule, full. That is a different economy from the next chapter's few, learned factors.
+theta = torch.randn(7, dtype=torch.float64)
+M = (first * theta) @ second.T / 7**0.5
+W = (M + M.T) / 2
+assert_close((W * G).sum((1, 2)), maclaurin.project(toy, w) @ theta)
+assert torch.linalg.matrix_rank(W) == 6
+
+# %% [markdown]
+# ## References
+#
+# - Y. Gao, O. Beijbom, N. Zhang and T. Darrell. *Compact bilinear pooling.* CVPR 2016.
+# - P. Kar and H. Karnick. *Random feature maps for dot product kernels.* AISTATS 2012.
+# - N. Pham and R. Pagh. *Fast and scalable polynomial kernels via explicit feature maps.* KDD 2013.
+# - M. Charikar, K. Chen and M. Farach-Colton. *Finding frequent items in data streams.* ICALP 2002.
+# - S. Kong and C. Fowlkes. *Low-rank bilinear pooling for fine-grained classification.* CVPR 2017.
