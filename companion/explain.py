@@ -10,11 +10,14 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
 from companion.datasets.images import Box, read_view
 from companion.errors import unknown
 from companion.head import Head
 from companion.model import Model
+from companion.nn import NetVLAD
+from companion.nn.normalize import inverse_length
 
 Map = NDArray[np.float32]
 
@@ -78,8 +81,15 @@ def evidence(head: Head, x: Tensor, token: Tensor | None, target: int) -> Tensor
     gates = x.new_ones(x.shape[:2], requires_grad=True)
     attention = head.attend(x)[1]
     weights = gates if attention is None else gates * attention
-    scores = head.classify(head.embed(x, token, weights / weights.sum(1, keepdim=True)))
-    return torch.autograd.grad(lead(scores, target).sum(), gates)[0]
+    weights = weights / weights.sum(1, keepdim=True)
+    vector = head.embed(x, token, weights)
+    if isinstance(head.pooling, NetVLAD):
+        # A part that fills a codeword's block alone would get no credit, since the block is scaled
+        # back to unit length. So the blocks' scales are held fixed.
+        blocks = head.pooling.residuals(head.descriptors(x), weights)
+        held = (blocks * inverse_length(blocks.detach())).flatten(1)
+        vector = F.pad(held * inverse_length(held.detach()), (0, vector.shape[1] - held.shape[1]))
+    return torch.autograd.grad(lead(head.classify(vector), target).sum(), gates)[0]
 
 
 @torch.enable_grad()

@@ -160,7 +160,7 @@ def box_table(
 
 
 def part_table(maps: Mapping[str, NDArray], data: Dataset, resize: str) -> pd.DataFrame:
-    """Each part's `lift` in each stack of maps of the test images: its value over the map's mean."""
+    """Each part's `lift` in stacks of maps of the test images: its value over the map's mean."""
     if data.parts is None:
         return pd.DataFrame()
     rows, parts = [], dict(list(data.parts.groupby("path")))

@@ -1,0 +1,426 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 9. Does the model look at the bird?
+#
+# Neither paper's model is ever told where the bird is. Both papers say that it finds the bird all
+# the same, and both show pictures as proof. But a picture can be chosen, and the eye forgives a
+# map that is roughly right. In this chapter we derive Kong & Fowlkes's three ways of drawing what
+# a model sees, set Nakka & Salzmann's attention beside them, and then replace the eye by numbers.
+
+# %% tags=["parameters"]
+profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+dataset = None
+root = None
+num_classes = None
+per_class = None
+boxes = None
+backbone = None
+image_size = None
+tune = None
+epochs = None
+device = None
+seed = None
+output = None
+examples = 4  # test images that get the two costly maps
+segments = None  # superpixels an image; None is 200 at the paper profile, and 30 otherwise
+shares = [0, 0.05, 0.1, 0.25, 0.5, 0.75]  # of the places, removed in the last experiment
+
+# %%
+import copy
+
+import numpy as np
+import pandas as pd
+import torch
+from IPython.display import display
+from torch.testing import assert_close
+
+from companion import book, localisation, nn, results
+from companion.book import plots, records, seeing
+from companion.book.diagrams import Block, pipeline
+from companion.explain import evidence
+
+book.use_theme()
+study = book.Study(book.read_parameters(globals()))
+
+# %% [markdown]
+# We need one model from each paper: attentional NetVLAD from
+# [chapter 4](04_attentional_vlad.ipynb) and the low-rank bilinear classifier (LRBP) from
+# [chapter 7](07_frobenius_margin.ipynb). A seed draws the example images, so nobody has picked
+# them, and each is explained for its true class whether or not the model gets it right. The default
+# dataset, `specimens`, is synthetic: it teaches the methods, and only photographs decide a claim.
+
+# %%
+data = study.data
+attender, lrbp = study.fit("att-netvlad"), study.fit("lrbp")
+chosen = data.test.sample(min(examples, len(data.test)), random_state=study.settings.seed)
+rows = list(chosen.itertuples())
+attended = [attender.explain(row.path, crop=row.crop, label=row.label) for row in rows]
+seen = [lrbp.explain(row.path, crop=row.crop, label=row.label) for row in rows]
+
+shown = attended[:4] + seen[:4]
+titles = [f"{one.label}\nattention" for one in attended[:4]]
+titles += [f"LRBP's evidence, p = {one.probability:.2f}" for one in seen[:4]]
+heats = [one.heat for one in shown]
+figure = plots.gallery([one.image for one in shown], titles, heats, columns=len(shown) // 2)
+study.show(figure, "09_question")
+
+# %% [markdown]
+# Bright places are those that each map favours, and $p$ is the probability that LRBP gives the true
+# class. The top row is a part of the model: the pooling weights $w_i$ of the $N$ places. The bottom
+# row is made afterwards, by asking a model that has no attention what it relied on.
+#
+# ## Evidence: what if this place counted for more?
+#
+# Every pooling in this book is a weighted sum over descriptors $x_i$, so we can put one question to
+# them all. Let $s$ be a class's score less the mean score of all classes; a shift common to all
+# changes no prediction. Give each place a gate $g_i$, and pool with the weights
+# $\tilde w_i = g_i w_i / \sum_j g_j w_j$, which still sum to one. At $g = 1$ the quotient rule
+# gives $\partial \tilde w_j / \partial g_i = w_i (\delta_{ij} - w_j)$, where $\delta_{ij}$ is one
+# if $i = j$ and zero otherwise. By the chain rule, the *evidence* of place $i$ is
+#
+# $$
+# e_i = \frac{\partial s}{\partial g_i}
+# = w_i \Big( \frac{\partial s}{\partial w_i} - \sum_j w_j \frac{\partial s}{\partial w_j} \Big).
+# $$
+#
+# It is positive where a place helps the class more than the image's average place does, and that
+# positive part is what `model.explain` draws. A finite difference, which nudges one gate and pools
+# again, should give the same number.
+
+# %%
+head = copy.deepcopy(lrbp.head).cpu().double()
+x = next(lrbp.descriptors(chosen.head(1))).cpu().double()
+target = rows[0].target
+derived = evidence(head, x, None, target)[0]
+
+
+def lead_with(place, gate):
+    gates = torch.ones(x.shape[:2], dtype=torch.float64)
+    gates[0, place] = gate
+    scores = head.classify(head.embed(x, None, gates / gates.sum()))[0]
+    return scores[target] - scores.mean()
+
+
+best, step = derived.argmax(), 1e-7
+nudged = (lead_with(best, 1 + step) - lead_with(best, 1 - step)) / (2 * step)
+assert_close(derived[best], nudged, rtol=1e-3, atol=1e-7)
+
+# %% [markdown]
+# ## Kong & Fowlkes's three visualisations
+#
+# Their Sec. 5.5 looks into the model at three depths: at the classifier's responses, at the
+# descriptors, and from outside, at the score alone.
+
+# %%
+figure = pipeline(
+    [
+        Block("Pixels", "I", "data"),
+        Block("Backbone", "descriptors X", "backbone"),
+        Block("Factors", "responses UᵀX", "learned"),
+        Block("Score", "‖U₊ᵀX‖² − ‖U₋ᵀX‖²"),
+    ],
+    [
+        None,
+        Block("2. Magnitude", "mean over\nchannels", "data"),
+        Block("1. Back-\nprojection", "gradient to I", "data"),
+        Block("3. Removal", "hide pixels,\nscore again", "data"),
+    ],
+    links=[
+        ("Backbone", "2. Magnitude"),
+        ("Factors", "1. Back-\nprojection"),
+        ("Score", "3. Removal"),
+    ],
+    title="Where each visualisation reads LRBP",
+)
+study.show(figure, "09_three_ways")
+
+# %% [markdown]
+# ### 1. Back-projection
+#
+# Put the descriptors in the columns of $X \in \mathbb{R}^{D \times N}$. Class $c$ scores
+# $\lVert U_{+c}^\top X \rVert_F^2 - \lVert U_{-c}^\top X \rVert_F^2$ plus a bias (their Eq. 8).
+# Stack the responses of all $C$ classes:
+#
+# $$
+# Y = [U_{+1}, U_{-1}, \dots, U_{+C}, U_{-C}]^\top X.
+# $$
+#
+# If the true class is $t$, two kinds of response work against it: its own negative ones, and every
+# other class's positive ones. Let $\tilde Y$ be $Y$ with those rows set to zero. The paper treats
+# $\tilde Y$ as a fixed target and sends the difference back to the pixels $I$. To send back
+# $Y - \tilde Y$ is to take the gradient of half its squared length, and only the zeroed rows
+# survive the subtraction:
+#
+# $$
+# \begin{aligned}
+# E &= \tfrac12 \lVert Y - \tilde Y \rVert_F^2
+# = \tfrac12 \Big( \lVert U_{-t}^\top X \rVert_F^2
+#   {} + \sum_{c \ne t} \lVert U_{+c}^\top X \rVert_F^2 \Big) \\
+# &= \tfrac12 \operatorname{tr}\big( A A^\top X X^\top \big),
+# \end{aligned}
+# $$
+#
+# where $A$ holds those factors side by side, and the last step is
+# $\lVert A^\top X \rVert_F^2 = \operatorname{tr}(A^\top X X^\top A)$ with the trace rotated. So $E$
+# needs only the pooled matrix. We check both steps on random numbers.
+
+# %%
+torch.manual_seed(0)
+X = torch.randn(6, 10, dtype=torch.float64, requires_grad=True)
+U = torch.randn(3, 2, 6, 2, dtype=torch.float64)  # class, sign (+ then −), D, r / 2
+t = 1
+
+Y = U.mT @ X
+wanted = Y.detach().clone()
+wanted[t, 1] = 0
+wanted[torch.arange(3) != t, 0] = 0
+(sent_back,) = torch.autograd.grad(Y, X, Y.detach() - wanted)
+
+A = torch.cat([U[c, 1 if c == t else 0] for c in range(3)], dim=1)
+pooled = X.shape[1] * nn.gram(X.T[None])[0]
+assert_close(torch.autograd.grad(torch.trace(A @ A.T @ pooled) / 2, X)[0], sent_back)
+
+# %% [markdown]
+# `back_projection` uses the last form, with the pooled matrix projected and normalised as the
+# classifier sees it. The paper doesn't say how the gradient becomes a picture. We follow Simonyan
+# et al., whom it cites, and draw the largest $\lvert \partial E / \partial I \rvert$ among a
+# pixel's three colours. Read it with care: it marks the pixels that would most change the responses
+# *against* the class, and with many classes nearly all of $A$ is the same whatever $t$ is.
+#
+# ### 2. Activation magnitude
+#
+# The second map is $\frac1D \sum_d \lvert x_{id} \rvert$, the mean over the $D$ channels of
+# descriptor $i$. It involves neither the class nor the classifier. On a frozen backbone it shows
+# only what pretraining taught, which makes it a useful control: a map that does no better has shown
+# nothing about the method. It does bear on second-order pooling, where doubling $x_i$ makes its
+# term $x_i x_i^\top$ four times as large.
+#
+# ### 3. Superpixel removal
+#
+# The third map needs no access to the model's inside. Cut the image into $M$ *superpixels*, patches
+# of similar colour, with the SLIC algorithm. Try greying out each in turn, remove the one whose
+# loss lowers the class's score least, and repeat. What goes last is what the class needs most.
+#
+# This greedy search tries $M + (M - 1) + \dots + 1 = M(M + 1) / 2$ images: 20,100 for the 200
+# segments of the authors' finest setting. The `paper` profile does exactly that. The others use
+# fewer segments and remove the best third of those left in each round, for about
+# $M (1 + \frac23 + \frac49 + \dots) = 3M$ trials.
+
+# %%
+greedy = study.settings.profile == "paper"
+count, share = segments or (200 if greedy else 30), 0 if greedy else 1 / 3
+slopes = [localisation.back_projection(lrbp, one.image, one.label) for one in seen]
+removals = [
+    localisation.remove_superpixels(lrbp, one.image, one.label, count, share) for one in seen
+]
+study.show(seeing.three_ways(seen[:4], slopes[:4], removals[:4]), "09_kong_fig8")
+
+# %% [markdown]
+# This reproduces Kong & Fowlkes's Fig. 8, with the back-projection lightly blurred for the page.
+# Look for whether the three agree, and whether they pick the whole object or one part of it.
+#
+# The slider replays the search for the first image. Where the curve rises, the removed patches
+# were distracting the model; where it falls, they held something that the class needs. Grey patches
+# have edges that no training image had, so some of the change is a response to those.
+
+# %%
+total = len(removals[0].scores) - 1
+stops = np.unique(np.linspace(0, total, 8).round().astype(int)).tolist()
+
+
+def draw(removed):
+    return seeing.removing(removals[0], removed, seen[0].label)
+
+
+axis = book.Axis("superpixels removed", stops, 0.7 * total)
+book.slider(draw, "09_superpixels", study.settings.output, removed=axis)
+
+# %% [markdown]
+# ## Attention, measured
+#
+# ### Is the map on the object?
+#
+# The datasets have boxes round their objects, and no loss ever saw them. Let $h_i \ge 0$ be a map
+# and $o_i$ the fraction of cell $i$ that lies in the box. Then
+#
+# $$
+# \text{share} = \frac{\sum_i h_i o_i}{\sum_i h_i}, \qquad \text{area} = \frac1N \sum_i o_i.
+# $$
+#
+# A flat map's share equals the area, so the area is the figure to beat. But the share also rewards
+# contrast: squaring a map changes it, though no place changes its rank. So we add two measures that
+# depend on the order alone, and also equal the area by chance: how much of the map's *top tenth* is
+# in the box, and how often its *peak* is. The removal map is nothing but an order, so judge it by
+# those two.
+#
+# Attention and magnitude come from cached descriptors, and we measure them on every test image.
+# The others need the backbone, so all five meet only on the few examples. Each row states its $n$.
+
+# %%
+cheap = localisation.cheap_maps(attender, data.test)
+kong = {
+    "evidence": [one.maps["evidence"] for one in seen],
+    "back-projection": slopes,
+    "magnitude": [one.maps["magnitude"] for one in seen],
+    "removal": [removal.turns for removal in removals],
+}
+few = {"attention": [one.heat for one in attended]}
+in_boxes = pd.concat(
+    [
+        localisation.box_table(cheap, data.test, attender.spec.resize),
+        localisation.box_table(few, chosen, attender.spec.resize),
+        localisation.box_table(kong, chosen, lrbp.spec.resize),
+    ],
+    ignore_index=True,
+)
+
+
+def report(table, name, plot):
+    """Keep a table, and draw it beside those recorded on photographs."""
+    tables = {f"Recorded: {run}": found for run, found in records.recorded(name).items()}
+    if table.empty:
+        print(f"{data.name} lacks the annotations for this measure.")
+    else:
+        study.keep(table, name)
+        tables = {f"Live: {data.name}": table} | tables
+    if tables:
+        study.show(plot(tables), name)
+
+
+report(in_boxes, "09_boxes", seeing.boxes)
+if len(in_boxes):
+    display(in_boxes.set_index("map").round(2))
+
+# %% [markdown]
+# A mark to the right of its grey bar beats chance. The lines are 95% intervals for the mean share
+# over images: with a handful of images they are wide, and raising `examples` narrows them. If the
+# images were cropped to their boxes, every measure is 100% and says nothing.
+#
+# ### Which parts does it favour?
+#
+# Nakka & Salzmann name the beak and the tail (their Fig. 4). CUB marks 15 parts on each bird, and
+# the specimens have parts of their own. A part's *lift* is the map's value there divided by the
+# map's mean, averaged over the images that show the part. A lift of one is indifference.
+
+# %%
+lifts = localisation.part_table(cheap, data, attender.spec.resize)
+report(lifts, "09_parts", seeing.parts)
+if len(lifts):
+    favourites = lifts[lifts["map"] == "attention"].nlargest(3, "lift")
+    print("Attention's favourites:", ", ".join(favourites["part"]))
+
+# %% [markdown]
+# Parts that lie close together, such as the eye, the crown and the beak, often share a cell, and
+# each descriptor sees well beyond its own cell. Read the ranking by regions of the body.
+#
+# ### Does the model need those places?
+#
+# A map can lie on the bird and still not be what the prediction rests on. To find out, take places
+# away. We drop a share of each test image's descriptors, let attentional NetVLAD weigh and pool the
+# rest, and score it again, without the mirror image. No pixel changes, so there are no grey edges
+# to respond to. If attention marks what matters, removing the most attended places first should
+# cost more accuracy than removing as many at random, and removing the least attended should cost
+# less.
+
+# %%
+noise = np.random.default_rng(study.settings.seed).random(cheap["attention"].shape)
+guides = cheap | {"least attention": -cheap["attention"], "random": noise}
+deleted = localisation.deletion(attender, data, guides, shares)
+report(deleted, "09_deletion", seeing.deletion)
+
+# %%
+right = deleted.set_index(["order", "removed"])["correct"].map(results.unpack)
+costs = {s: results.paired(right["attention", s], right["random", s]) for s in shares if s}
+print("Accuracy with the most attended places removed, less that with random ones, in points:")
+(100 * pd.DataFrame(costs).T).rename_axis("share removed").round(1)
+
+# %% [markdown]
+# Where `high`, the upper end of the paired 95% interval, is below zero, the attended places matter
+# more than random ones. Two cautions apply. Neighbouring descriptors overlap, so scattered removal
+# loses little, and any map that removes a whole region can beat it: the magnitude's curve is the
+# harder comparison. And this model was trained to rely on its attention, so the test shows that the
+# map is faithful to the model, not that attention made the model better.
+# [Chapter 11](11_scoreboard.ipynb) asks that.
+#
+# ## What we learned
+#
+# - Any weighted pooling can be asked for its evidence, by a derivative with respect to its weights.
+# - Kong & Fowlkes's three maps answer different questions: which pixels move the responses against
+#   the class, where the backbone is active, and which regions the score can't do without.
+# - A map's share inside the box means something only beside the box's area, and beside a control
+#   that never saw a label.
+# - Lying on the object and mattering to the prediction are separate properties, with separate
+#   tests.
+#
+# ## Exercises
+#
+# **1.** Show that the evidence of all places sums to zero, whatever the pooling.
+#
+# <details><summary>Derivation</summary>
+#
+# Write $\bar s = \sum_j w_j \, \partial s / \partial w_j$. Then
+# $\sum_i e_i = \bar s - \bar s \sum_i w_i = 0$, since the weights sum to one. Opening every gate
+# alike changes nothing.
+#
+# </details>
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 1
+# The positive evidence that we draw is balanced by as much negative evidence elsewhere.
+assert_close(derived.clamp(min=0).sum(), -derived.clamp(max=0).sum())
+
+# %% [markdown]
+# **2.** Photographers put the bird in the middle. Make a map that never looks at the image, a blob
+# at the centre, and measure it against a central box of a quarter of the view. What does that say
+# of the area as a baseline?
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 2
+# The blind map beats the area by far. Beating the area is necessary, and no proof of seeing.
+bell = np.exp(-(np.linspace(-2, 2, 28) ** 2))
+blind = localisation.in_box(np.outer(bell, bell), np.array([[0.25, 0.25], [0.75, 0.75]]))
+assert np.isclose(blind["area"], 0.25) and blind["share"] > 0.7 and np.isclose(blind["peak"], 1)
+
+# %% [markdown]
+# **3.** Removing several superpixels a round is a shortcut. Invent a score on three superpixels for
+# which removing the two best at once is much worse than two greedy steps.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 3
+# Two wings show the same patch. Either can go at no cost, so one round takes both.
+everything = {"left wing", "right wing", "beak"}
+
+
+def score(kept):
+    return 5 * bool(kept & {"left wing", "right wing"}) + ("beak" in kept)
+
+
+def cheapest(kept):
+    return sorted(kept, key=lambda piece: -score(kept - {piece}))
+
+
+at_once = everything - set(cheapest(everything)[:2])
+stepwise = everything - {cheapest(everything)[0]}
+stepwise -= {cheapest(stepwise)[0]}
+assert (score(at_once), score(stepwise)) == (1, 5)
+
+# %% [markdown]
+# ## References
+#
+# - S. Kong and C. Fowlkes. *Low-rank bilinear pooling for fine-grained classification.* CVPR 2017.
+# - K. K. Nakka and M. Salzmann. *Deep attentional structured representation learning for visual
+#   recognition.* BMVC 2018.
+# - K. Simonyan, A. Vedaldi and A. Zisserman. *Deep inside convolutional networks: visualising image
+#   classification models and saliency maps.* 2013.
+# - R. Achanta et al. *SLIC superpixels compared to state-of-the-art superpixel methods.* TPAMI
+#   2012.
+# - C. Wah et al. *The Caltech-UCSD Birds-200-2011 dataset.* 2011.
