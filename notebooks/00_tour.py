@@ -1,0 +1,335 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 0. How do you tell two almost identical birds apart?
+#
+# A bird and a bus differ everywhere. Two species of warbler may differ in a stripe over the eye,
+# while two photographs of the *same* warbler differ in pose, light and background. Telling such
+# classes apart is called **fine-grained recognition**, and its difficulty is that the evidence is
+# small and may lie anywhere in the picture.
+#
+# A convolutional network describes every place in an image. This book is about the step that comes
+# next, **pooling**, which turns those hundreds of descriptions into one vector. We derive, train
+# and test the answers of two papers:
+#
+# - Nakka and Salzmann (2018) learn *where to look*, and pool with **attentional NetVLAD**.
+# - Kong and Fowlkes (2017) keep *which features occur together*, and make the resulting classifier
+#   small with **low-rank bilinear pooling**.
+#
+# You need to know CNNs and linear algebra, and to read PyTorch. This chapter derives nothing. It
+# trains one model, asks it where it looks, and lays out the road.
+
+# %% tags=["parameters"]
+profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+dataset = None
+root = None
+num_classes = None
+per_class = None
+boxes = None
+backbone = None
+image_size = None
+tune = None
+epochs = None
+device = None
+seed = None
+output = None
+
+# %%
+import pandas as pd
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from companion import book, nn
+from companion.book import plots
+from companion.book.diagrams import Block, pipeline
+from companion.book.report import assess, interval
+from companion.datasets.images import read_view
+
+book.use_theme()
+study = book.Study(book.read_parameters(globals()))
+
+# %%
+data = study.data
+classes = data.train.query("target < 4").groupby("target")
+examples = pd.concat([classes.head(1).sort_values("target"), classes.tail(1).sort_values("target")])
+views = [read_view(row.path, row.crop, 224, "crop") for row in examples.itertuples()]
+study.show(plots.gallery(views, list(examples["label"]), columns=len(views) // 2), "00_question")
+data
+
+# %% [markdown]
+# Each column is one class. Try to find what its two pictures share that the next column lacks.
+#
+# By default these are **specimens**: synthetic birds, drawn from a seed over cluttered backgrounds,
+# because the papers' photographs may not be redistributed. They are good for seeing how a method
+# works. Only real data decides a claim, so later chapters keep three kinds of figure apart:
+# *published* in a paper, *recorded* by us on real photographs, and *live* in the notebook.
+#
+# ## Train, predict, explain
+#
+# In your own code the whole job is a few lines:
+#
+# ```python
+# import companion
+#
+# data = companion.load_dataset("specimens")  # or "cub", or the path of your own folder
+# model = companion.fit(data, "att-netvlad", backbone="vgg16", image_size=224)
+# model.score(data)
+# model.predict("bird.jpg")
+# ```
+#
+# The chapters write `study.fit`, which calls `companion.fit` with the parameters at the top of the
+# notebook and remembers the result. The first run is the slow one: it fetches the pretrained
+# network, the **backbone**, and passes every image through it. All chapters then share that work.
+
+# %%
+model = study.fit("att-netvlad")
+print(model)
+print(assess(model, data).headline)
+print(f"Guessing would get {1 / len(data.classes):.1%}.")
+
+# %% [markdown]
+# The **head** is everything above the backbone. The interval says how far the accuracy could move
+# with another draw of test images; the book gives one with every accuracy that it measures.
+#
+# Now for predictions, on the first test image of each of a few classes.
+
+# %%
+unseen = data.test.groupby("target").head(1).head(5)
+seen = [model.explain(row.path, crop=row.crop) for row in unseen.itertuples()]
+titles = [f"true:\n{label}" for label in unseen["label"]]
+titles += [f"predicted, {one.probability:.0%}:\n{one.label}" for one in seen]
+heats = [None] * len(seen) + [one.maps["attention"] for one in seen]
+study.show(plots.gallery([one.image for one in seen] * 2, titles, heats, len(seen)), "00_attention")
+
+# %% [markdown]
+# The lower row shows the model's **attention**: the weight that it gave to each place when it
+# pooled, brighter for more. Training gave it one class name for each image and never said where
+# the object is. Judge for yourself how much of the weight has found it; chapter 4 measures that.
+#
+# ## The one idea
+#
+# The backbone turns an image into a grid of $N$ places, with a vector $x_i \in \mathbb{R}^D$, a
+# **descriptor**, at each place $i$. Every pooling in this book is a weighted sum over the places,
+#
+# $$
+# \text{pooled} = \sum_{i=1}^{N} w_i \, \phi(x_i), \qquad w_i \ge 0, \quad \sum_{i=1}^{N} w_i = 1,
+# $$
+#
+# followed by a normalisation and a linear classifier. That leaves two independent choices: the
+# function $\phi$ says *what to keep* of a descriptor, and the weights $w_i$ say *where to look*.
+
+# %%
+main = [
+    Block("Image", kind="data"),
+    Block("Backbone", "a CNN or a\ntransformer", "backbone"),
+    Block("Descriptors", "N vectors xᵢ\nof length D", "data"),
+    Block("Pooling", "Σ wᵢ φ(xᵢ)\nwhat to keep", "learned"),
+    Block("Normalise"),
+    Block("Classifier", "C scores", "learned"),
+]
+side = [None, None, Block("Attention", "weights wᵢ\nwhere to look", "learned")]
+links = [("Descriptors", "Attention"), ("Attention", "Pooling")]
+study.show(pipeline(main, side, links=links, title="The shape of the book's models"), "00_model")
+
+# %% [markdown]
+# | Pooling | $\phi(x)$ | What it keeps |
+# |---|---|---|
+# | average (`gap`) | $x$ | how strong each feature is |
+# | bag of words (`netbow`) | $a_k(x)$ for each $k$ | how often each typical descriptor occurs |
+# | VLAD (`netvlad`) | $a_k(x)(x - b_k)$ for each $k$ | how descriptors depart from typical ones |
+# | bilinear (`bilinear`, `lrbp`) | $x x^\top$ | which features fire at the same place |
+#
+# Here $b_1, \dots, b_K$ are typical descriptors, called **codewords**, and $a_k(x)$ is the share of
+# $x$ that is assigned to the $k$th. Without attention every weight is $1 / N$. The prefix `att-`
+# learns the weights instead, and since it touches nothing else, it goes with any pooling.
+#
+# The book has a habit: write the equation as a few naive lines, then assert in double precision
+# that the package's fast form agrees. Here it is for the first time, on a test image's descriptors
+# and the attention that the model gave them.
+
+# %%
+batch = next(model.descriptors(unseen.head(1)))
+x = model.head.descriptors(batch)[0].cpu().double()
+w = model.head.attend(batch)[1][0].cpu().double()
+w = w / w.sum()  # to double precision
+N, D = x.shape
+print(f"N = {N} descriptors of length D = {D}")
+
+
+def pool(phi, x, w):
+    return sum(w_i * phi(x_i) for x_i, w_i in zip(x, w, strict=True))
+
+
+def outer(x_i):
+    return torch.outer(x_i, x_i)
+
+
+assert_close(pool(lambda x_i: x_i, x, w), nn.AveragePool()(x[None], w[None])[0])
+assert_close(pool(outer, x, w), nn.gram(x[None], w[None])[0])
+
+# %% [markdown]
+# VLAD is the same sum with another $\phi$, taken on descriptors scaled to unit length. The
+# codewords of a new layer are random, which is enough to check the formula.
+
+# %%
+torch.manual_seed(study.settings.seed)
+vlad = nn.NetVLAD(D, words=8).double().requires_grad_(False)
+
+
+def residuals(x_i):
+    offsets = F.normalize(x_i, dim=0) - vlad.codebook
+    shares = (-vlad.alpha * offsets.square().sum(1)).softmax(0)  # most for the nearest codeword
+    return shares[:, None] * offsets
+
+
+assert_close(pool(residuals, x, w), vlad.residuals(x[None], w[None])[0])
+
+# %% [markdown]
+# Does the choice matter? Here are the plainest pooling and each paper's, on the same descriptors.
+
+# %%
+table = study.compare(["gap", "att-netvlad", "lrbp"])
+study.show(plots.accuracies({f"Live, on {data.name}": table}), "00_accuracy")
+for row in table.to_dict("records"):
+    print(f"{row['method']:<12} {interval(row)}, with a head of {row['head_megabytes']:.2f} MB")
+
+# %% [markdown]
+# Read the bars before the dots: where two overlap widely, this picture alone does not rank the
+# methods. And read the sizes, since a richer $\phi$ is paid for in parameters. How to keep the
+# accuracy and lose the size is the subject of the second paper.
+#
+# ## The map
+#
+# Every chapter runs by itself. After chapter 1, read 2 to 4 for the first paper or 5 to 9 for the
+# second, in either order. If you came with a folder of images, go straight to chapter 12.
+#
+# | Chapter | What you will be able to do |
+# |---|---|
+# | [1. Descriptors](01_descriptors.ipynb) | see a feature map as a set, and train the baselines |
+# | [2. Soft VLAD](02_soft_vlad.ipynb) | go from counting codewords to a trainable layer |
+# | [3. Attention](03_attention.ipynb) | learn where to look from class labels alone |
+# | [4. Attentional VLAD](04_attentional_vlad.ipynb) | join the two, and test the first paper |
+# | [5. The bilinear SVM](05_bilinear_svm.ipynb) | read a classifier's eigenvalues, and cut it |
+# | [6. Compact pooling](06_compact_bilinear.ipynb) | shrink the features by random projection |
+# | [7. The Frobenius margin](07_frobenius_margin.ipynb) | train a low-rank classifier directly |
+# | [8. Co-decomposition](08_codecomposition.ipynb) | share one projection among all classes |
+# | [9. What it sees](09_what_it_sees.ipynb) | find the pixels behind a decision |
+# | [10. Beyond the papers](10_beyond.ipynb) | combine both ideas, on modern backbones |
+# | [11. The scoreboard](11_scoreboard.ipynb) | see which of the papers' claims hold here |
+# | [12. Your images](12_your_images.ipynb) | turn a folder into a saved model and a report |
+#
+# ## Notation
+#
+# The papers use the same letters for different things, $N$, $K$, $\alpha$ and $\lambda$ above all.
+# The book keeps one notation, and quotes each paper's own equation numbers.
+#
+# | Meaning | This book | Nakka and Salzmann | Kong and Fowlkes |
+# |---|---|---|---|
+# | descriptor at place $i$ | $x_i$ | $\mathbf{x}_i$ | $\mathbf{x}_i$ |
+# | its length | $D$ | $D$ | $c$ |
+# | number of places | $N$ | $N = W \times H$ | $hw$ |
+# | an image's descriptors | $X$, $D \times N$ | $\mathbf{X}$, a 3-D map | $\mathbf{X}$ |
+# | class, and their number | $c$, $C$ | $c$ or $l$, $C$ | $k$, $K$ |
+# | training image, and their number | $n$, $S$ | $s$, $S$ (in a batch) | $i$, $N$ |
+# | label, one class against the rest | $y = \pm 1$ | | $y_i$ |
+# | pooling weight | $w_i$ | $w(\mathbf{x}_i)$ | all equal to 1 |
+# | codeword, and their number | $b_k$, $K$ | $\mathbf{b}_k$, $K$ | |
+# | assignment, and its sharpness | $a_k$, $\alpha$ | $a_k$, $\alpha$ | |
+# | Gram matrix | $G = \sum_i w_i x_i x_i^\top$ | | $\mathbf{X}\mathbf{X}^T$ |
+# | $G$ normalised, and flattened | $Z$, $z$ | | $\mathbf{z}$ |
+# | a class's matrix, and its bias | $W$, $b$ | | $\mathbf{W}$, $b$ |
+# | eigenvalues of $W$ | $\sigma_j$ | | the diagonal of $\Sigma$ |
+# | dual variables of the SVM | $\beta_n$ | | $\alpha_i$ |
+# | factors of $W$, and its rank | $U_+$, $U_-$, $r$ | | $\mathbf{U}_+$, $\mathbf{U}_-$, $r$ |
+# | shared projection | $P$, $D \times m$ | | $\mathbf{P}$, $c \times m$ |
+# | a class's factors after it | $V$ | | $\mathbf{V}_k$ |
+# | length of a compact feature | $d$ | | $d$ |
+# | `attention_weight` | $\lambda_\text{att}$ | $\lambda$ (Eq. 7) | |
+# | `penalty` | $\lambda_\text{reg}$ | | $\lambda$ (Eq. 9) |
+#
+# Each $\lambda$ drops its subscript in its own chapter. Code holds descriptors as rows, so a batch
+# of $B$ images is a tensor `[B, N, D]` of transposes $X^\top$.
+#
+# ## How to run the book
+#
+# | To | Run |
+# |---|---|
+# | read and edit in JupyterLab | `companion lab` |
+# | execute every chapter | `companion run` |
+# | execute one on real birds | `companion run 4 -p dataset cub -p num_classes 50` |
+# | get the weights before going offline | `companion fetch` |
+#
+# Each chapter begins with the same cell of [parameters](../docs/parameters.md). What you leave at
+# `None` comes from the **profile**: `laptop` by default, `tiny` for a quick check that the code
+# runs, and `paper` for the papers' sizes and schedules, which need a GPU. The text quotes no result
+# that a parameter can change, so it stays true when you change one.
+#
+# On a hosted kernel such as Colab, upload the notebook and put one line in a new first cell. The
+# package is not on PyPI, so name the repository that you cloned, or a wheel built from it:
+#
+# ```text
+# %pip install "pooling-companion @ git+<URL of your clone>"
+# ```
+#
+# ## What we learned
+#
+# - A backbone turns an image into a set of descriptors, and pooling turns the set into a vector.
+# - Every pooling here is $\sum_i w_i \phi(x_i)$. The choice of $\phi$ and the choice of weights are
+#   independent, and attention is a way to learn the weights.
+# - An accuracy needs its interval, and a claim needs real data.
+#
+# ## Exercises
+#
+# **1.** Cut the feature map into its $N$ places and shuffle them, each with its weight. What
+# happens to the pooled result, and why does that suit birds?
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 1
+# Nothing: a sum has no order. A wing bar counts the same wherever the pose has put it.
+order = torch.randperm(N)
+assert_close(nn.gram(x[None, order], w[None, order])[0], pool(outer, x, w))
+
+# %% [markdown]
+# **2.** Show that cropping the feature map is a special case of attention: find weights under which
+# pooling all places gives the same as pooling the first half of them uniformly.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 2
+# Share the weight equally inside the crop, and give none outside. Attention is a soft, learned box.
+half = (N + 1) // 2
+inside = (torch.arange(N) < half).double() / half
+assert_close(nn.gram(x[None], inside[None]), nn.gram(x[None, :half]))
+
+# %% [markdown]
+# **3.** Let $D = 2$, with one feature for "red" and one for "wing". Make two images of two places
+# each that average pooling cannot tell apart, and that bilinear pooling can.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 3
+# One has a red wing and an empty place; the other a red berry and a plain wing. They hold as much
+# red and as much wing, and only the product of the two features says whether they coincide.
+red_wing = torch.tensor([[[1.0, 1.0], [0.0, 0.0]]])
+red_berry = torch.tensor([[[1.0, 0.0], [0.0, 1.0]]])
+assert_close(nn.AveragePool()(red_wing), nn.AveragePool()(red_berry))
+assert nn.gram(red_wing)[0, 0, 1] == 0.5
+assert nn.gram(red_berry)[0, 0, 1] == 0
+
+# %% [markdown]
+# ## References
+#
+# - K. K. Nakka and M. Salzmann. *Deep attentional structured representation learning for visual
+#   recognition.* BMVC 2018.
+# - S. Kong and C. Fowlkes. *Low-rank bilinear pooling for fine-grained classification.* CVPR 2017.
+# - R. Arandjelović et al. *NetVLAD: CNN architecture for weakly supervised place recognition.*
+#   CVPR 2016.
+# - T.-Y. Lin, A. RoyChowdhury and S. Maji. *Bilinear CNN models for fine-grained visual
+#   recognition.* ICCV 2015.
