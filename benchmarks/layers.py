@@ -3,7 +3,8 @@
     python -m benchmarks.layers [--images FOLDER] [--only NAME] [--frozen]
 
 The targets apply to VGG-16's conv5_3 features of eight images. At the other shapes, which hold
-synthetic descriptors, and with a batch of one, the target is to be no slower.
+synthetic descriptors, and with a batch of one, the target is to be no slower. The longest maps
+come two to a batch, and the widest full bilinear has 12 classes, to fit in a laptop's memory.
 """
 
 import argparse

@@ -50,6 +50,13 @@ LAYERS = SCALE_FREE | {
 every_layer = pytest.mark.parametrize("name", LAYERS)
 # Three locations take each layer's per-location form, and twelve its Gram form.
 both_forms = pytest.mark.parametrize("grid", [(1, 3), (3, 4)], ids=["few", "many"])
+# Tracing is slow, so it takes the second form only of the layers that have one.
+every_graph = pytest.mark.parametrize(
+    ("name", "grid"),
+    [(name, (3, 4)) for name in LAYERS]
+    + [(name, (1, 3)) for name in ("maclaurin", "sketch", "lrbp-none")],
+    ids=str,
+)
 
 
 def build(name, grid=(3, 4), batch=2, seed=0, dtype=torch.float32):
@@ -137,18 +144,18 @@ def test_bfloat16_is_close_to_float64(name, grid, device):
     assert (mixed - exact).norm() < 0.03 * exact.norm()
 
 
-@every_layer
-def test_export_takes_any_batch(name):
-    layer, x, _ = build(name, batch=3)
+@every_graph
+def test_export_takes_any_batch(name, grid):
+    layer, x, _ = build(name, grid, batch=3)
     program = torch.export.export(layer, (x,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     assert_close(program.module()(x[:2]), layer(x[:2]))
     assert_close(program.module()(x[:1]), layer(x[:1]))
 
 
-@every_layer
-def test_compiles_to_one_graph(name):
+@every_graph
+def test_compiles_to_one_graph(name, grid):
     torch.compiler.reset()
-    layer, x, w = build(name, dtype=torch.float64)
+    layer, x, w = build(name, grid, dtype=torch.float64)
     leaves = x.requires_grad_(), w.requires_grad_(), *layer.parameters()
     # This backend traces both passes as the default does, but needs no C++ compiler.
     compiled, eager = torch.compile(layer, fullgraph=True, backend="aot_eager")(x, w), layer(x, w)

@@ -2,6 +2,7 @@
 
 Each takes descriptors `[B, N, D]` or a map `[B, D, H, W]`, and each pooling takes `weights`
 `[B, N]` that sum to one (`None` is uniform). Under autocast the output is float32.
+`NetVLAD` and `AttentionMaps` have hand-written backward passes, and refuse second derivatives.
 """
 
 from companion.nn.attention import AttentionMaps
