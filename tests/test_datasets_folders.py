@@ -109,7 +109,6 @@ SAVED = {
         .replace("test", "Test")
         .encode("utf-8-sig")
     ),
-    "windows": CSV.encode("cp1252"),
     "unicode text": CSV.replace(",", "\t").encode("utf-16"),
     "titled": ("Moths, 2024\n\n" + CSV.replace(",", ", ")).encode(),
 }
@@ -150,3 +149,16 @@ def test_a_wrong_csv(tmp_path, old, new, message):
     (tmp_path / "moths.csv").write_text(CSV.replace(old, new), encoding="utf-8")
     with pytest.raises(InputError, match=message):
         load_dataset(tmp_path / "moths.csv")
+
+
+@pytest.mark.parametrize(
+    ("label", "legacy"), [("猫", "shift_jis"), ("żółw", "cp1250"), ("$é±§<", "cp1252")]
+)
+def test_a_label_is_read_exactly_or_its_encoding_is_refused(tmp_path, label, legacy):
+    fill(tmp_path, "1.jpg", "2.jpg", "3.jpg")
+    text = "path,label,split\n2.jpg,0,train\n3.jpg,0,test\n" + f"1.jpg,{label},train\n" * 500
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    assert load_dataset(tmp_path / "a.csv").classes == sorted(["0", label])
+    (tmp_path / "a.csv").write_bytes(text.encode(legacy))
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        load_dataset(tmp_path / "a.csv")

@@ -130,9 +130,10 @@ def read_folder(folder: Path, seed: int) -> Dataset:
 
 def _records(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each filled row below the header: its line, and its cells by lower-case column name."""
-    text = from_bytes(file.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # Unicode only: a few labels cannot tell one legacy code page from another.
+    text = from_bytes(file.read_bytes(), cp_isolation=["utf_8", "utf_16"]).best()
     if text is None:
-        raise InputError(f"{file} is not text in a known encoding. Save it as “CSV UTF-8”.")
+        raise InputError(f"{file} is not Unicode text. Save it as 'CSV UTF-8'.")
     for delimiter in ",;\t|":
         lines = StringIO(str(text), newline="")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

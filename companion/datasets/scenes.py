@@ -98,7 +98,7 @@ def draw_scene(
         random.uniform(1.25 * scale + 0.05, 0.96 - 0.5 * scale),
     )
     near, bird = _layer(side), _layer(side)
-    _paint_thicket(near, random.integers(2, 6), green, random)
+    _paint_thicket(near, int(random.integers(2, 6)), green, random)
     along = np.linspace(-1, 1, 41)
     branch = (
         feet
