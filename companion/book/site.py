@@ -25,7 +25,7 @@ CONFIG = {
     "root_doc": "README",
     "include_patterns": ["README.md", *PARTS["Chapters"], *PARTS["Manual"]],
     "exclude_patterns": [".*"],
-    "myst_enable_extensions": ["dollarmath", "html_image"],
+    "myst_enable_extensions": ["dollarmath", "fieldlist", "html_image"],
     "myst_dmath_double_inline": True,
     "myst_heading_anchors": 4,
     "nb_execution_mode": "off",
@@ -98,7 +98,8 @@ def _adapt_notebook(text: str) -> str:
         metadata = cell["metadata"]
         pictures = (p for out in cell.get("outputs", ()) for p in out.get("metadata", {}).values())
         alts = [picture["alt"] for picture in pictures if "alt" in picture]
-        options = metadata["mystnb"] = {"image": {"alt": ". ".join(alts)}}
+        options = metadata.setdefault("mystnb", {})
+        options["image"] = {"alt": ". ".join(alts)}
         for tag, subject in [("solution", "the solution"), ("parameters", "the parameters")]:
             if tag in metadata.get("tags", ()):
                 metadata["tags"].append("hide-cell")
@@ -127,8 +128,8 @@ def _reference(module_name: str) -> Iterator[str]:
 
 
 def _entry(name: str, item: Any) -> Iterator[str]:
-    if not callable(item):
-        return
+    from sphinx.ext.napoleon import GoogleDocstring
+
     signature = inspect.signature(item)
     parameters = [
         parameter.replace(annotation=parameter.empty)
@@ -138,7 +139,7 @@ def _entry(name: str, item: Any) -> Iterator[str]:
     is_class = inspect.isclass(item)
     fence, kind = ("`````", "class") if is_class else ("````", "function")
     yield f"{fence}{{py:{kind}}} {name}{inspect.Signature(parameters)}\n"
-    yield inspect.cleandoc(item.__doc__ or "")
+    yield str(GoogleDocstring(inspect.cleandoc(item.__doc__ or "")))  # `Args:` becomes a list
     for member_name, member in vars(item).items() if is_class else ():
         if inspect.isfunction(member) and member.__doc__ and not member_name.startswith("_"):
             yield from _entry(member_name, member)

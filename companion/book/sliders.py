@@ -124,9 +124,9 @@ def _html(
 ) -> str:
     sources = [f"data:image/webp;base64,{base64.b64encode(frame).decode()}" for frame in frames]
     controls = "".join(
-        '<label style="display: flex; align-items: center; gap: 0.8em; margin: 0.3em 0">'
+        '<label style="display: flex; flex-wrap: wrap; align-items: center; gap: 0 0.8em">'
         f'{escape(axis.label)} <input type="range" min="0" max="{len(axis.values) - 1}" '
-        f'value="{axis.position}" autocomplete="off" style="flex: 0 1 18em; min-width: 6em" '
+        f'value="{axis.position}" autocomplete="off" style="flex: 1 1 6em; max-width: 18em" '
         f'aria-valuetext="{escape(axis.captions[axis.position])}" '
         f'data-captions="{escape(json.dumps(axis.captions))}">'
         f'<output style="min-width: 3em">{escape(axis.captions[axis.position])}</output></label>'
