@@ -1,0 +1,373 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 1. What is left of an image after a CNN?
+#
+# Telling a bird from a bus is easy: almost any part of the picture gives the answer. Telling one
+# sparrow from another is not. Two species may differ only in a stripe above the eye, while two
+# pictures of one species differ in pose, size, light and background. This is **fine-grained
+# recognition**, and its difficulty is that the signal is small and could be anywhere.
+#
+# This chapter looks at what a convolutional network hands us to work with, and at the three usual
+# ways of turning that into a class. They are the baselines that the rest of the book tries to beat.
+
+# %% tags=["parameters"]
+profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+dataset = None
+root = None
+num_classes = None
+per_class = None
+boxes = None
+backbone = None
+image_size = None
+tune = None
+epochs = None
+device = None
+seed = None
+output = None
+
+# %%
+import pandas as pd
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from companion import book, nn, results
+from companion.book import plots, records
+from companion.book import vlad_figures as figures
+from companion.book.diagrams import Block, pipeline
+
+book.use_theme()
+study = book.Study(book.read_parameters(globals()))
+torch.manual_seed(study.settings.seed)
+data = study.data
+
+# %%
+shown = data.train[data.train["target"] < 3].groupby("target").head(6).sort_values("target")
+study.show(plots.gallery(figures.views(shown), list(shown["label"])), "01_examples")
+data
+
+# %% [markdown]
+# These are training images of the first few classes. Before reading on, try to say what the images
+# of one class share that the others lack.
+#
+# ## The datasets
+#
+# Unless you chose another `dataset`, the pictures are our **specimens**: synthetic birds, drawn from
+# a seed over clutter, whose species differ in small parts. They need no download and they make each
+# idea visible. But they only teach: whether a paper's claim holds is decided on photographs.
+#
+# Kong and Fowlkes use four benchmarks, which their Table 3 describes.
+
+# %%
+sizes = records.published("kong", "Table 3").pivot_table("value", "dataset", "quantity")
+sizes.loc[f"this run ({data.name})"] = pd.Series(
+    {"classes": len(data.classes), "train": len(data.train), "test": len(data.test)}
+)
+sizes["train per class"] = sizes["train"] / sizes["classes"]
+sizes[["classes", "train", "test", "train per class"]].round().astype(int)
+
+# %% [markdown]
+# The classes are bird species (`cub`), car models (`cars`), aircraft variants (`aircraft`) and words
+# for textures (`dtd`). Nakka and Salzmann replace the textures with 67 kinds of indoor scene
+# (`indoor`), and also report results on images cropped to the object's bounding box (`boxes=True`).
+# [The data guide](../data/README.md) says how to get each.
+#
+# The last column shapes both papers. A few dozen images a class cannot train a deep network from
+# nothing. So both start from VGG-16 trained on ImageNet, keep its convolutional layers, which we
+# call the **backbone**, and ask what should go on top.
+#
+# ## A feature map is a set of descriptors
+#
+# The backbone turns an image into a feature map with $D$ channels on a grid of locations. It is
+# usual to picture this as $D$ small images, one for each filter. Cut it the other way. Number the
+# locations $i = 1, \dots, N$, row by row, and collect the $D$ values at location $i$ into a vector
+# $x_i \in \mathbb{R}^D$. This **descriptor** says what the image looks like around that place. Side
+# by side, the descriptors form a matrix
+#
+# $$
+# X = [x_1, \dots, x_N] \in \mathbb{R}^{D \times N}.
+# $$
+#
+# Code holds its transpose, with a batch of $B$ images in front: `[B, N, D]`.
+
+# %%
+feature_map = torch.randn(1, 5, 3, 4, dtype=torch.float64)  # 5 channels on a grid of 3 × 4
+by_hand = [feature_map[0, :, row, column] for row in range(3) for column in range(4)]
+assert_close(nn.as_descriptors(feature_map)[0], torch.stack(by_hand))
+
+# %% [markdown]
+# Now for an image. We fit the simplest model of the book, which we explain below, and borrow its
+# backbone. The first fit sends every image through the backbone and keeps the result on disk, so
+# this is the slow cell, and the chapters that follow reuse its work.
+
+# %%
+gap = study.fit("gap")
+rows = data.test.sort_values("target", kind="stable").groupby("target").head(2).head(6)
+images = figures.views(rows, gap.spec.resize)
+raw = torch.cat(list(gap.descriptors(rows)))
+x = gap.head.descriptors(raw).cpu()  # rescaled, and rectified if the method asks for it
+
+place = int(x[0].norm(dim=-1).argmax())
+study.show(figures.feature_map(images[0], x[0], place), "01_feature_map")
+print(f"N = {x.shape[1]} descriptors of length D = {x.shape[2]}")
+print(f"{(x == 0).float().mean():.0%} of their entries are zero")
+
+# %% [markdown]
+# The marked location is the one with the longest descriptor, which is drawn in the middle. It is one
+# column of the matrix on the right, and that matrix is all that any model in this book knows about
+# the image.
+#
+# ### How much does a descriptor see?
+#
+# Far more than its cell. Suppose that neighbouring units of some layer lie $j$ pixels apart and each
+# depends on a square of $r$ pixels, its *receptive field*. A window of $k$ such units spans
+# $r + (k - 1) j$ pixels, and moving the window with stride $s$ puts the new units $s j$ apart. Both
+# papers read VGG-16 at `conv5_3`, after thirteen $3 \times 3$ convolutions and four $2 \times 2$
+# poolings of stride 2. We run the recursion, and check it by asking autograd which pixels of a line
+# one output depends on.
+
+# %%
+convolution, halving = (3, 1), (2, 2)  # window and stride
+layers = [layer for count in (2, 2, 3, 3, 3) for layer in [convolution] * count + [halving]][:-1]
+
+field, jump = 1, 1
+signal = line = torch.ones(1, 448, requires_grad=True)
+for window, stride in layers:
+    field, jump = field + (window - 1) * jump, jump * stride
+    signal = F.avg_pool1d(signal, window, stride)  # any layer of this shape has the same reach
+
+signal[0, 0].backward()
+assert line.grad.count_nonzero() == field
+print(f"VGG-16 has a descriptor every {jump} px, and each depends on {field} × {field} px")
+
+# %% [markdown]
+# So descriptors overlap heavily, and the maps that we draw from them are blurred by nature. This is
+# also why both papers enlarge their images to 448 pixels or more: a descriptor then describes a part
+# of the bird, where at 224 pixels it could see most of the picture.
+#
+# ### Descriptors can be compared
+#
+# The same filters act at every location, so two descriptors are comparable wherever they come from.
+# Take the marked descriptor $q$, and draw the cosine
+# $q^\top x_i / (\lVert q \rVert \lVert x_i \rVert)$ over its own image and several others.
+
+# %%
+cosines = F.cosine_similarity(x, x[0, place], dim=-1)
+titles = [
+    f"{label}\nbest cosine {best:.2f}"
+    for label, best in zip(rows["label"], cosines.amax(1), strict=True)
+]
+study.show(figures.overlays(images, titles, cosines), "01_similarity")
+
+# %% [markdown]
+# Each map is scaled to its own brightest place, which is that image's best match for $q$. The match
+# is found by appearance, at whatever position it happens to be. This suggests treating the
+# descriptors as a **set**: what is in the image matters, and where it is does not.
+#
+# ## Three ways from descriptors to a class
+#
+# **Fully connected layers (`fc`).** VGG-16's own answer is to flatten the map and multiply by a
+# matrix. Split that matrix into one block $A_i$ for each location, and the layer reads
+#
+# $$
+# h = \sum_{i=1}^N A_i x_i + b.
+# $$
+#
+# Each location has weights of its own. A stripe learned in the top left corner must be learned again
+# in the bottom right, and $N$ is fixed for ever: VGG's first such layer expects $7 \times 7$
+# locations, which is what a last pooling leaves of a 224-pixel image. This is Kong's FC-VGG16, and
+# they run it at that size. **At any other size our `fc` averages the map to 7 × 7**, so that it can
+# share its descriptors with every other method; set `image_size=224` for Kong's setting.
+#
+# **The same layers, slid over the map (`fc-conv`).** A matrix that reads $7 \times 7$ locations is a
+# convolution with a $7 \times 7$ kernel, evaluated once. On a larger map it can be evaluated at
+# every offset, and the results averaged. This is the row called VGG-16 in Nakka's Table 1. Where the
+# map is no larger than the kernel there is one offset, and `fc-conv` computes what `fc` does.
+
+# %%
+large = torch.randn(1, 5, 9, 9, dtype=torch.float64)
+matrix = torch.randn(3, 5 * 7 * 7, dtype=torch.float64)
+
+windows = [large[0, :, i : i + 7, j : j + 7].flatten() for i in range(3) for j in range(3)]
+window_by_window = torch.stack([matrix @ window for window in windows]).mean(0)
+assert_close(F.conv2d(large, matrix.view(3, 5, 7, 7)).mean((0, 2, 3)), window_by_window)
+
+# %% [markdown]
+# **Global average pooling (`gap`).** Now insist that position shall not matter. If swapping any two
+# descriptors is to leave $h$ unchanged, all the blocks must be equal. Write $A_i = A / N$, and
+#
+# $$
+# h = A \left( \frac{1}{N} \sum_{i=1}^N x_i \right) + b.
+# $$
+#
+# So the mean is not one choice among many: every linear function that ignores order is a function of
+# the mean. A function that turns a set of any size into one vector of fixed length is a **pooling**.
+# Every pooling in this book starts from a weighted sum of some function $\phi$ of the descriptors,
+#
+# $$
+# \sum_{i=1}^N w_i \, \phi(x_i), \qquad w_i \ge 0, \quad \sum_{i=1}^N w_i = 1,
+# $$
+#
+# and `gap` is the plainest: $\phi(x) = x$ and $w_i = 1 / N$.
+
+# %%
+one = x[:1].double()
+N = one.shape[1]
+pool = nn.AveragePool()
+
+assert_close(pool(one)[0], sum(one[0, i] / N for i in range(N)))
+assert_close(pool(one[:, torch.randperm(N)]), pool(one))  # order does not matter
+
+# %%
+scores = Block("Classifier", "C scores", "learned")
+diagram = pipeline(
+    [None, None, Block("Shrink", "to 7 × 7"), Block("fc6, fc7", "once", "backbone"), scores],
+    [
+        Block("Image", kind="data"),
+        Block("Backbone", "N descriptors\nof length D", "backbone"),
+        Block("Slide fc6, fc7", "at every offset", "backbone"),
+        Block("Average", "over offsets"),
+        scores,
+    ],
+    [None, None, Block("Pool", "Σ xᵢ / N"), Block("Unit length", "D numbers"), scores],
+    links=[("Backbone", "Shrink"), ("Backbone", "Pool")],
+    title="Three baselines: fc (top), fc-conv (middle) and gap (bottom)",
+)
+study.show(diagram, "01_baselines")
+
+# %% [markdown]
+# ## Training the baselines
+#
+# `fc6` and `fc7` are VGG's two hidden fully connected layers, with their ImageNet weights. In all
+# three models we scale the last vector to unit length and fit a linear classifier to it, with one
+# score for each class $c = 1, \dots, C$. A test image's scores are averaged with its mirror image's.
+# Other backbones have no `fc6`, so for them only `gap` is run.
+
+# %%
+is_vgg = gap.spec.backbone.startswith("vgg")
+methods = ["fc", "fc-conv", "gap"] if is_vgg else ["gap"]
+live = study.compare(methods)
+
+sources = [("kong", "Table 2"), ("nakka", "Table 1"), ("nakka", "Table 5")]
+published = pd.concat([records.published(*source) for source in sources])
+study.show(plots.accuracies(figures.panels(data, live, published), methods), "01_accuracy")
+print(f"Guessing would score {1 / len(data.classes):.1%}")
+
+# %% [markdown]
+# The book keeps three kinds of number apart. **Live** ones were computed just now, with your
+# settings. **Recorded** ones, where there is such a panel, come from this code on real photographs.
+# **Published** ones are the papers': here `fc` is from Kong's Table 2, `fc-conv` from Nakka's Table 1
+# and `gap` from their Table 5, with the backbone fine-tuned on the whole dataset, by each paper's own
+# recipe. The panels differ in data and in training, so compare their patterns and not their values.
+#
+# Each bar is a 95% interval for the luck of the draw of test images. It leaves out the luck of
+# training, which another `seed` would show.
+#
+# ## What the mean sees, and what it forgets
+#
+# Because `gap` is linear up to its rescaling, its score can be shared out among the locations. Let
+# $\bar{x}$ be the mean descriptor, and $t_c$ and $b_c$ the classifier's weights and bias for class
+# $c$. Then
+#
+# $$
+# t_c^\top \frac{\bar{x}}{\lVert \bar{x} \rVert} + b_c
+# = \frac{1}{N} \sum_{i=1}^N \frac{t_c^\top x_i}{\lVert \bar{x} \rVert} + b_c.
+# $$
+#
+# Every location casts a vote, and the score is their mean. Drawn on the grid, the votes are the
+# *class activation map* of Zhou et al.
+
+# %%
+classifier = gap.head.classifier
+votes = x @ classifier.weight.cpu().T / x.mean(1).norm(dim=-1)[:, None, None]  # [B, N, C]
+assert_close(votes.mean(1) + classifier.bias.cpu(), gap.head(raw).cpu(), atol=1e-3, rtol=1e-3)
+
+for_truth = votes[range(len(rows)), :, rows["target"].tolist()]
+study.show(figures.overlays(images, list(rows["label"]), for_truth), "01_votes")
+
+# %% [markdown]
+# Bright places vote for the true class. The picture points to two weaknesses, and the book follows
+# both.
+#
+# 1. **The mean blends everything.** A red wing with a black head can average to the same vector as a
+#    black wing with a red head. The cure is a richer $\phi$: residuals to a codebook in
+#    [chapter 2](02_soft_vlad.ipynb), and products of channels in [chapter 5](05_bilinear_svm.ipynb).
+# 2. **Every location has the same weight**, a leaf as much as a beak. The cure is to learn the $w_i$,
+#    which is attention: [chapter 3](03_attention.ipynb).
+#
+# ## What we learned
+#
+# - A backbone turns an image into $N$ descriptors of length $D$, each of a wide patch.
+# - Fully connected layers give each location its own weights. A pooling treats the descriptors as a
+#   set, and so takes images of any size.
+# - A linear function that ignores order can see only the mean. To see more we need a non-linear
+#   $\phi$, or weights that depend on the image.
+#
+# ## Exercises
+#
+# **1.** Let four channels stand for *red*, *black*, *wing* and *head*. Write the two birds of the
+# first weakness as two descriptors each, and show that `gap` cannot tell them apart. Find a $\phi$
+# that can.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 1
+# Each bird has one of every feature, so the means agree. The outer product φ(x) = x xᵀ records
+# which features fire at the same place: red with wing in one bird, red with head in the other.
+red, black, wing, head = torch.eye(4, dtype=torch.float64)
+two = torch.stack([red + wing, black + head, black + wing, red + head]).view(2, 2, 4)
+assert_close(pool(two)[0], pool(two)[1])
+
+products = pool((two[..., :, None] * two[..., None, :]).flatten(2))
+assert not torch.allclose(products[0], products[1])
+
+# %% [markdown]
+# **2.** A bird covers a share $p$ of the locations, and the rest is background. Write the mean
+# descriptor in terms of the bird's mean and the background's. If another bird takes its place on the
+# same background, how far does the mean move? What does that say about cropping to a bounding box?
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 2
+# The mean is p × (the bird's mean) + (1 − p) × (the background's), so the difference between two
+# birds is multiplied by p, while a change of background enters with 1 − p. A crop raises p.
+first, second, background = torch.randn(3, 1, 100, 8, dtype=torch.float64)
+for covered in (5, 50):
+    a, b = (torch.cat([bird[:, :covered], background[:, covered:]], 1) for bird in (first, second))
+    between_birds = pool(first[:, :covered]) - pool(second[:, :covered])
+    assert_close(pool(a) - pool(b), covered / 100 * between_birds)
+
+# %% [markdown]
+# **3.** A model with accuracy $p$, tested on $n$ images, has a standard error of
+# $\sqrt{p (1 - p) / n}$, and a 95% interval reaches about 1.96 of those to each side. How many test
+# images pin an accuracy of 80% down to one point each way? Check with `results.accuracy`, and compare
+# with the table of datasets.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 3
+# Solve 1.96 √(p (1 − p) / n) = 0.01 for n. It takes about as many images as CUB's whole test set,
+# so a lead of a few tenths of a point in a published table is weak evidence.
+needed = round(0.8 * 0.2 * (1.96 / 0.01) ** 2)
+interval = results.accuracy((torch.arange(needed) < 0.8 * needed).numpy())
+assert abs((interval["high"] - interval["low"]) / 2 - 0.01) < 1e-4
+print(f"{needed:,} test images")
+
+# %% [markdown]
+# ## References
+#
+# - K. K. Nakka and M. Salzmann. *Deep attentional structured representation learning for visual
+#   recognition.* BMVC 2018.
+# - S. Kong and C. Fowlkes. *Low-rank bilinear pooling for fine-grained classification.* CVPR 2017.
+# - K. Simonyan and A. Zisserman. *Very deep convolutional networks for large-scale image
+#   recognition.* ICLR 2015.
+# - B. Zhou, A. Khosla, A. Lapedriza, A. Oliva and A. Torralba. *Learning deep features for
+#   discriminative localization.* CVPR 2016.
+# - C. Wah, S. Branson, P. Welinder, P. Perona and S. Belongie. *The Caltech-UCSD Birds-200-2011
+#   dataset.* 2011.
