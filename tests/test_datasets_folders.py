@@ -152,7 +152,7 @@ def test_a_wrong_csv(tmp_path, old, new, message):
 
 
 @pytest.mark.parametrize(
-    ("label", "legacy"), [("猫", "shift_jis"), ("żółw", "cp1250"), ("$é±§<", "cp1252")]
+    ("label", "legacy"), [("猫", "shift_jis"), ("żółw", "cp1250"), ("$é ±§<", "cp1252")]
 )
 def test_a_label_is_read_exactly_or_its_encoding_is_refused(tmp_path, label, legacy):
     fill(tmp_path, "1.jpg", "2.jpg", "3.jpg")
