@@ -61,9 +61,9 @@ data
 #
 # ## The datasets
 #
-# Unless you chose another `dataset`, the pictures are our **specimens**: synthetic birds, drawn from
-# a seed over clutter, whose species differ in small parts. They need no download and they make each
-# idea visible. But they only teach: whether a paper's claim holds is decided on photographs.
+# Unless you chose another `dataset`, the pictures are our **specimens**: synthetic birds, drawn
+# from a seed over clutter, whose species differ in small parts. They need no download and they make
+# each idea visible. But they only teach: whether a paper's claim holds is decided on photographs.
 #
 # Kong and Fowlkes use four benchmarks, which their Table 3 describes.
 
@@ -76,8 +76,8 @@ sizes["train per class"] = sizes["train"] / sizes["classes"]
 sizes[["classes", "train", "test", "train per class"]].round().astype(int)
 
 # %% [markdown]
-# The classes are bird species (`cub`), car models (`cars`), aircraft variants (`aircraft`) and words
-# for textures (`dtd`). Nakka and Salzmann replace the textures with 67 kinds of indoor scene
+# The classes are bird species (`cub`), car models (`cars`), aircraft variants (`aircraft`) and
+# words for textures (`dtd`). Nakka and Salzmann replace the textures with 67 kinds of indoor scene
 # (`indoor`), and also report results on images cropped to the object's bounding box (`boxes=True`).
 # [The data guide](../data/README.md) says how to get each.
 #
@@ -122,14 +122,14 @@ print(f"N = {x.shape[1]} descriptors of length D = {x.shape[2]}")
 print(f"{(x == 0).float().mean():.0%} of their entries are zero")
 
 # %% [markdown]
-# The marked location is the one with the longest descriptor, which is drawn in the middle. It is one
-# column of the matrix on the right, and that matrix is all that any model in this book knows about
-# the image.
+# The marked location is the one with the longest descriptor, which is drawn in the middle. It is
+# one column of the matrix on the right, and that matrix is all that any model in this book knows
+# about the image.
 #
 # ### How much does a descriptor see?
 #
-# Far more than its cell. Suppose that neighbouring units of some layer lie $j$ pixels apart and each
-# depends on a square of $r$ pixels, its *receptive field*. A window of $k$ such units spans
+# Far more than its cell. Suppose that neighbouring units of some layer lie $j$ pixels apart and
+# each depends on a square of $r$ pixels, its *receptive field*. A window of $k$ such units spans
 # $r + (k - 1) j$ pixels, and moving the window with stride $s$ puts the new units $s j$ apart. Both
 # papers read VGG-16 at `conv5_3`, after thirteen $3 \times 3$ convolutions and four $2 \times 2$
 # poolings of stride 2. We run the recursion, and check it by asking autograd which pixels of a line
@@ -151,8 +151,8 @@ print(f"VGG-16 has a descriptor every {jump} px, and each depends on {field} × 
 
 # %% [markdown]
 # So descriptors overlap heavily, and the maps that we draw from them are blurred by nature. This is
-# also why both papers enlarge their images to 448 pixels or more: a descriptor then describes a part
-# of the bird, where at 224 pixels it could see most of the picture.
+# also why both papers enlarge their images to 448 pixels or more: a descriptor then describes a
+# part of the bird, where at 224 pixels it could see most of the picture.
 #
 # ### Descriptors can be compared
 #
@@ -182,16 +182,16 @@ study.show(figures.overlays(images, titles, cosines), "01_similarity")
 # h = \sum_{i=1}^N A_i x_i + b.
 # $$
 #
-# Each location has weights of its own. A stripe learned in the top left corner must be learned again
-# in the bottom right, and $N$ is fixed for ever: VGG's first such layer expects $7 \times 7$
+# Each location has weights of its own. A stripe learned in the top left corner must be learned
+# again in the bottom right, and $N$ is fixed for ever: VGG's first such layer expects $7 \times 7$
 # locations, which is what a last pooling leaves of a 224-pixel image. This is Kong's FC-VGG16, and
 # they run it at that size. **At any other size our `fc` averages the map to 7 × 7**, so that it can
 # share its descriptors with every other method; set `image_size=224` for Kong's setting.
 #
-# **The same layers, slid over the map (`fc-conv`).** A matrix that reads $7 \times 7$ locations is a
-# convolution with a $7 \times 7$ kernel, evaluated once. On a larger map it can be evaluated at
-# every offset, and the results averaged. This is the row called VGG-16 in Nakka's Table 1. Where the
-# map is no larger than the kernel there is one offset, and `fc-conv` computes what `fc` does.
+# **The same layers, slid over the map (`fc-conv`).** A matrix that reads $7 \times 7$ locations is
+# a convolution with a $7 \times 7$ kernel, evaluated once. On a larger map it can be evaluated at
+# every offset, and the results averaged. This is the row called VGG-16 in Nakka's Table 1. Where
+# the map is no larger than the kernel there is one offset, and `fc-conv` computes what `fc` does.
 
 # %%
 large = torch.randn(1, 5, 9, 9, dtype=torch.float64)
@@ -209,9 +209,10 @@ assert_close(F.conv2d(large, matrix.view(3, 5, 7, 7)).mean((0, 2, 3)), window_by
 # h = A \left( \frac{1}{N} \sum_{i=1}^N x_i \right) + b.
 # $$
 #
-# So the mean is not one choice among many: every linear function that ignores order is a function of
-# the mean. A function that turns a set of any size into one vector of fixed length is a **pooling**.
-# Every pooling in this book starts from a weighted sum of some function $\phi$ of the descriptors,
+# So the mean is not one choice among many: every linear function that ignores order is a function
+# of the mean. A function that turns a set of any size into one vector of fixed length is a
+# **pooling**. Every pooling in this book starts from a weighted sum of some function $\phi$ of the
+# descriptors,
 #
 # $$
 # \sum_{i=1}^N w_i \, \phi(x_i), \qquad w_i \ge 0, \quad \sum_{i=1}^N w_i = 1,
@@ -249,8 +250,8 @@ study.show(diagram, "01_baselines")
 #
 # `fc6` and `fc7` are VGG's two hidden fully connected layers, with their ImageNet weights. In all
 # three models we scale the last vector to unit length and fit a linear classifier to it, with one
-# score for each class $c = 1, \dots, C$. A test image's scores are averaged with its mirror image's.
-# Other backbones have no `fc6`, so for them only `gap` is run.
+# score for each class $c = 1, \dots, C$. A test image's scores are averaged with its mirror
+# image's. Other backbones have no `fc6`, so for them only `gap` is run.
 
 # %%
 is_vgg = gap.spec.backbone.startswith("vgg")
@@ -265,9 +266,10 @@ print(f"Guessing would score {1 / len(data.classes):.1%}")
 # %% [markdown]
 # The book keeps three kinds of number apart. **Live** ones were computed just now, with your
 # settings. **Recorded** ones, where there is such a panel, come from this code on real photographs.
-# **Published** ones are the papers': here `fc` is from Kong's Table 2, `fc-conv` from Nakka's Table 1
-# and `gap` from their Table 5, with the backbone fine-tuned on the whole dataset, by each paper's own
-# recipe. The panels differ in data and in training, so compare their patterns and not their values.
+# **Published** ones are the papers': here `fc` is from Kong's Table 2, `fc-conv` from Nakka's
+# Table 1 and `gap` from their Table 5, with the backbone fine-tuned on the whole dataset, by each
+# paper's own recipe. The panels differ in data and in training, so compare their patterns and not
+# their values.
 #
 # Each bar is a 95% interval for the luck of the draw of test images. It leaves out the luck of
 # training, which another `seed` would show.
@@ -298,11 +300,12 @@ study.show(figures.overlays(images, list(rows["label"]), for_truth), "01_votes")
 # Bright places vote for the true class. The picture points to two weaknesses, and the book follows
 # both.
 #
-# 1. **The mean blends everything.** A red wing with a black head can average to the same vector as a
-#    black wing with a red head. The cure is a richer $\phi$: residuals to a codebook in
-#    [chapter 2](02_soft_vlad.ipynb), and products of channels in [chapter 5](05_bilinear_svm.ipynb).
-# 2. **Every location has the same weight**, a leaf as much as a beak. The cure is to learn the $w_i$,
-#    which is attention: [chapter 3](03_attention.ipynb).
+# 1. **The mean blends everything.** A red wing with a black head can average to the same vector as
+#    a black wing with a red head. The cure is a richer $\phi$: residuals to a codebook in
+#    [chapter 2](02_soft_vlad.ipynb), and products of channels in
+#    [chapter 5](05_bilinear_svm.ipynb).
+# 2. **Every location has the same weight**, a leaf as much as a beak. The cure is to learn the
+#    $w_i$, which is attention: [chapter 3](03_attention.ipynb).
 #
 # ## What we learned
 #
@@ -331,8 +334,9 @@ assert not torch.allclose(products[0], products[1])
 
 # %% [markdown]
 # **2.** A bird covers a share $p$ of the locations, and the rest is background. Write the mean
-# descriptor in terms of the bird's mean and the background's. If another bird takes its place on the
-# same background, how far does the mean move? What does that say about cropping to a bounding box?
+# descriptor in terms of the bird's mean and the background's. If another bird takes its place on
+# the same background, how far does the mean move? What does that say about cropping to a bounding
+# box?
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
@@ -347,8 +351,8 @@ for covered in (5, 50):
 # %% [markdown]
 # **3.** A model with accuracy $p$, tested on $n$ images, has a standard error of
 # $\sqrt{p (1 - p) / n}$, and a 95% interval reaches about 1.96 of those to each side. How many test
-# images pin an accuracy of 80% down to one point each way? Check with `results.accuracy`, and compare
-# with the table of datasets.
+# images pin an accuracy of 80% down to one point each way? Check with `results.accuracy`, and
+# compare with the table of datasets.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3

@@ -13,8 +13,8 @@
 #
 # Here are two toy "images". Each is a set of descriptors, shown as dots, in a space of only two
 # dimensions. They are plainly different. Yet they have the same mean, so the average pooling of
-# [chapter 1](01_descriptors.ipynb) cannot tell them apart, and they even have the same number of dots
-# in each coloured cell. What does tell them apart is the red arrows.
+# [chapter 1](01_descriptors.ipynb) cannot tell them apart, and they even have the same number of
+# dots in each coloured cell. What does tell them apart is the red arrows.
 #
 # This chapter turns those arrows into a layer that can be trained: NetVLAD. Equation numbers are
 # those of Nakka and Salzmann.
@@ -66,10 +66,10 @@ study.show(figures.voronoi({"First image": first, "Second image": second}, codeb
 # %% [markdown]
 # ## Count: the bag of words
 #
-# The mean fails because it adds up descriptors of different things: beaks, wings and leaves. So sort
-# them first. Choose $K$ typical descriptors $b_1, \dots, b_K \in \mathbb{R}^D$, the **codewords**
-# (the stars), usually by running k-means on descriptors of training images. Together they are the
-# **codebook**. Give each descriptor $x_i$ to its nearest codeword:
+# The mean fails because it adds up descriptors of different things: beaks, wings and leaves. So
+# sort them first. Choose $K$ typical descriptors $b_1, \dots, b_K \in \mathbb{R}^D$, the
+# **codewords** (the stars), usually by running k-means on descriptors of training images. Together
+# they are the **codebook**. Give each descriptor $x_i$ to its nearest codeword:
 #
 # $$
 # a_k(x_i) = 1 \text{ if } k = \arg\min_{k'} \lVert x_i - b_{k'} \rVert,
@@ -93,9 +93,9 @@ counts
 
 # %% [markdown]
 # The two images have the same counts. A count says that a descriptor fell in a cell, and nothing of
-# where in the cell it fell. If the cell means "beak", every bird has one; the species is in *how this
-# beak differs from the usual beak*. BoW can recover that only by making the cells tiny, which is why
-# the paper gives it 4,096 words.
+# where in the cell it fell. If the cell means "beak", every bird has one; the species is in *how
+# this beak differs from the usual beak*. BoW can recover that only by making the cells tiny, which
+# is why the paper gives it 4,096 words.
 #
 # ## Add up the differences: VLAD
 #
@@ -142,10 +142,10 @@ print(f"Blocks 0 to K would hold {len(range(K + 1)) * D:,} numbers; the vector h
 # %% [markdown]
 # ## Make it differentiable: soft assignment
 #
-# We want to train the codebook, and the backbone below it, by gradient descent. The $\arg\min$ is in
-# the way. Move a descriptor a little and its assignment does not change, so the gradient of $a_k$ is
-# zero; move it across a border and $v$ jumps. The remedy is to share each descriptor among the
-# codewords, giving more to the nearer ones:
+# We want to train the codebook, and the backbone below it, by gradient descent. The $\arg\min$ is
+# in the way. Move a descriptor a little and its assignment does not change, so the gradient of
+# $a_k$ is zero; move it across a border and $v$ jumps. The remedy is to share each descriptor among
+# the codewords, giving more to the nearer ones:
 #
 # $$
 # a_k(x_i) = \frac{e^{-\alpha \lVert x_i - b_k \rVert^2}}
@@ -153,8 +153,8 @@ print(f"Blocks 0 to K would hold {len(range(K + 1)) * D:,} numbers; the vector h
 # $$
 #
 # The shares are positive and sum to one. To see what the **sharpness** $\alpha$ does, divide two of
-# them: $a_k / a_{k'} = e^{\alpha \Delta}$, where $\Delta$ is how much smaller the squared distance to
-# $b_k$ is than to $b_{k'}$. At $\alpha = 0$ all shares are equal. As $\alpha$ grows, the nearest
+# them: $a_k / a_{k'} = e^{\alpha \Delta}$, where $\Delta$ is how much smaller the squared distance
+# to $b_k$ is than to $b_{k'}$. At $\alpha = 0$ all shares are equal. As $\alpha$ grows, the nearest
 # codeword takes everything, and we are back at the hard assignment.
 
 
@@ -169,9 +169,9 @@ assert_close(soft_assign(first, codebook, 1e4), hard_assign(first, codebook))
 
 # %% [markdown]
 # A value of $\alpha$ means something only beside the scale of the descriptors, since doubling them
-# and the codewords has the effect of multiplying $\alpha$ by four. The paper sets $\alpha = 100$ and
-# leaves the scale open. We follow the original NetVLAD and **scale every descriptor to unit length**,
-# so that squared distances lie between 0 and 4 for any backbone.
+# and the codewords has the effect of multiplying $\alpha$ by four. The paper sets $\alpha = 100$
+# and leaves the scale open. We follow the original NetVLAD and **scale every descriptor to unit
+# length**, so that squared distances lie between 0 and 4 for any backbone.
 #
 # ## Untie the assignment from the codewords
 #
@@ -182,8 +182,9 @@ assert_close(soft_assign(first, codebook, 1e4), hard_assign(first, codebook))
 # = -\alpha \lVert x_i \rVert^2 + 2 \alpha b_k^\top x_i - \alpha \lVert b_k \rVert^2.
 # $$
 #
-# The first term is the same for every $k$. It puts the same factor above and below the line in Eq. 3,
-# and cancels. Name what is left $s_k = 2 \alpha b_k$ and $h_k = -\alpha \lVert b_k \rVert^2$:
+# The first term is the same for every $k$. It puts the same factor above and below the line in
+# Eq. 3, and cancels. Name what is left $s_k = 2 \alpha b_k$ and
+# $h_k = -\alpha \lVert b_k \rVert^2$:
 #
 # $$
 # a_k(x_i) = \frac{e^{s_k^\top x_i + h_k}}{\sum_{k'} e^{s_{k'}^\top x_i + h_{k'}}} \tag{8}
@@ -200,14 +201,14 @@ assert_close((first @ slopes.T + offsets).softmax(-1), soft_assign(first, codebo
 # So far nothing has changed. NetVLAD's step is to use these formulas for $s_k$ and $h_k$ only as a
 # *starting point*, and then train $s_k$, $h_k$ and $b_k$ as independent parameters. A codeword had
 # two jobs, and they are now **decoupled**: $s_k$ and $h_k$ decide *which* descriptors a cell
-# collects, and $b_k$ decides *from where* they are measured. Training may move $b_k$ to a point from
-# which two species lie in clearly different directions, without redrawing the cell. After the start,
-# $\alpha$ appears nowhere.
+# collects, and $b_k$ decides *from where* they are measured. Training may move $b_k$ to a point
+# from which two species lie in clearly different directions, without redrawing the cell. After the
+# start, $\alpha$ appears nowhere.
 #
 # ## Normalise twice
 #
-# Natural images repeat themselves. A hedge gives hundreds of almost equal descriptors, which fall in
-# one cell, and since $v_k$ grows with $n_k$ that block drowns the others. This is called
+# Natural images repeat themselves. A hedge gives hundreds of almost equal descriptors, which fall
+# in one cell, and since $v_k$ grows with $n_k$ that block drowns the others. This is called
 # *burstiness*. The paper's remedy (Sec. 3.3) is to scale each block to unit length, which is called
 # **intra-normalisation**, and then the whole vector. Let us plant a hedge in the first image, by
 # repeating the descriptors of one cell.
@@ -226,10 +227,10 @@ cosine = F.cosine_similarity(v_hedged.flatten(), v_first.flatten(), dim=0)
 print(f"Without intra-normalisation, the hedge would bring the cosine down to {cosine:.2f}")
 
 # %% [markdown]
-# With it, the hedge changes nothing. That completes the layer, and the package's fast form must agree
-# with our few lines. The package divides its sums by $N$, which the normalisation undoes. NetBoW is
-# the soft histogram $\sum_i a_k(x_i)$; the paper does not say how it is normalised, and we take its
-# square root, which also damps bursts, and scale that to unit length.
+# With it, the hedge changes nothing. That completes the layer, and the package's fast form must
+# agree with our few lines. The package divides its sums by $N$, which the normalisation undoes.
+# NetBoW is the soft histogram $\sum_i a_k(x_i)$; the paper does not say how it is normalised, and
+# we take its square root, which also damps bursts, and scale that to unit length.
 
 # %%
 x = torch.randn(30, 6, dtype=torch.float64)
@@ -267,10 +268,10 @@ study.show(diagram, "02_netvlad")
 # ## The words of real descriptors
 #
 # Now we train it on images: k-means gives the codebook its start, and gradient descent on the
-# classifier's cross-entropy does the rest. As in the paper, VGG's descriptors are taken before their
-# ReLU. What do the codewords stand for? We rank the well-used ones by how strongly their descriptors
-# fire, take five from the strongest to the weakest, and cut out the patches of test images that are
-# nearest to each.
+# classifier's cross-entropy does the rest. As in the paper, VGG's descriptors are taken before
+# their ReLU. What do the codewords stand for? We rank the well-used ones by how strongly their
+# descriptors fire, take five from the strongest to the weakest, and cut out the patches of test
+# images that are nearest to each.
 
 # %%
 model = study.fit("netvlad")
@@ -288,9 +289,9 @@ tied = 2 * layer.alpha * layer.codebook
 print(f"Training left the slopes {(layer.slopes - tied).norm() / tied.norm():.1%} away from 2αb")
 
 # %% [markdown]
-# Each patch is the middle of what a descriptor sees. Look for what a row has in common, and for rows
-# that show background: k-means knows nothing of the classes, and spends its words wherever there are
-# many descriptors. We shall return to those in [chapter 4](04_attentional_vlad.ipynb).
+# Each patch is the middle of what a descriptor sees. Look for what a row has in common, and for
+# rows that show background: k-means knows nothing of the classes, and spends its words wherever
+# there are many descriptors. We shall return to those in [chapter 4](04_attentional_vlad.ipynb).
 #
 # ### How soft is α = 100?
 #
@@ -320,20 +321,20 @@ sharpness = book.Axis("sharpness α", sorted(alphas), 100)
 book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 
 # %% [markdown]
-# At small $\alpha$ the cells melt together, and every block sees the same mean (exercise 1). At large
-# $\alpha$ the assignment is hard and passes back almost no gradient (exercise 2). The useful values
-# lie between: most descriptors have a clear home, and those near a border have two.
+# At small $\alpha$ the cells melt together, and every block sees the same mean (exercise 1). At
+# large $\alpha$ the assignment is hard and passes back almost no gradient (exercise 2). The useful
+# values lie between: most descriptors have a clear home, and those near a border have two.
 #
 # The right-hand curve can stay below 1 long after the cells look sharp. A cell that an image leaves
-# empty has a block of zeros in hard VLAD. In soft VLAD it receives a trace of the descriptors nearby,
-# and intra-normalisation enlarges that trace to full length.
+# empty has a block of zeros in hard VLAD. In soft VLAD it receives a trace of the descriptors
+# nearby, and intra-normalisation enlarges that trace to full length.
 #
 # ## The Fisher vector: the same idea from probability
 #
 # Kong and Fowlkes compare their method with a relative of VLAD. Model the descriptors of all images
-# as a mixture of $K$ Gaussians, with priors $\pi_k$, means $b_k$ and a vector of standard deviations
-# $\sigma_k$, one for each channel. Then describe one image by *how the model would have to change to
-# fit it better*: by the gradient of its mean log-likelihood
+# as a mixture of $K$ Gaussians, with priors $\pi_k$, means $b_k$ and a vector of standard
+# deviations $\sigma_k$, one for each channel. Then describe one image by *how the model would have
+# to change to fit it better*: by the gradient of its mean log-likelihood
 #
 # $$
 # \ell = \frac{1}{N} \sum_{i=1}^N \log \sum_{k=1}^K \pi_k \, \mathcal{N}(x_i; b_k, \sigma_k^2).
@@ -387,8 +388,8 @@ assert_close(fisher(x[None])[0], F.normalize(rooted, dim=0))
 # %% [markdown]
 # ## Does structure pay?
 #
-# The three poolings form a ladder. In each cell BoW keeps a count, VLAD a mean, and the Fisher vector
-# a mean and a variance. We train all three, with average pooling beside them.
+# The three poolings form a ladder. In each cell BoW keeps a count, VLAD a mean, and the Fisher
+# vector a mean and a variance. We train all three, with average pooling beside them.
 
 # %%
 methods = ["gap", "netbow", "netvlad", "fisher"]
@@ -440,10 +441,10 @@ assert_close(blocks[0], blocks[1])
 #
 # <details><summary>Derivation</summary>
 #
-# By Eq. 8, $\log a_k = s_k^\top x + h_k - \log \sum_{k'} e^{s_{k'}^\top x + h_{k'}}$, whose gradient
-# is $s_k - \sum_{k'} a_{k'} s_{k'}$. Multiply by $a_k$ and put in $s_k = 2 \alpha b_k$. For small
-# $\alpha$ the factor in front vanishes. For large $\alpha$, away from the borders, either $a_k$ is
-# exponentially small, or it is nearly 1 and the bracket is exponentially small.
+# By Eq. 8, $\log a_k = s_k^\top x + h_k - \log \sum_{k'} e^{s_{k'}^\top x + h_{k'}}$, whose
+# gradient is $s_k - \sum_{k'} a_{k'} s_{k'}$. Multiply by $a_k$ and put in $s_k = 2 \alpha b_k$.
+# For small $\alpha$ the factor in front vanishes. For large $\alpha$, away from the borders, either
+# $a_k$ is exponentially small, or it is nearly 1 and the bracket is exponentially small.
 #
 # </details>
 
@@ -455,8 +456,8 @@ jacobian = torch.autograd.functional.jacobian(lambda p: soft_assign(p, codebook,
 assert_close(jacobian.squeeze(), 2 * alpha * shares[:, None] * (codebook - shares @ codebook))
 
 # %% [markdown]
-# **3.** For which Gaussian mixture is the posterior $\gamma_k$ exactly the assignment of Eq. 3? What
-# standard deviation does $\alpha = 100$ stand for?
+# **3.** For which Gaussian mixture is the posterior $\gamma_k$ exactly the assignment of Eq. 3?
+# What standard deviation does $\alpha = 100$ stand for?
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
@@ -471,8 +472,8 @@ assert_close(posterior, soft_assign(first, codebook, alpha))
 #
 # - K. K. Nakka and M. Salzmann. *Deep attentional structured representation learning for visual
 #   recognition.* BMVC 2018. Secs. 3.1 and 3.3.
-# - J. Sivic and A. Zisserman. *Video Google: a text retrieval approach to object matching in videos.*
-#   ICCV 2003. The bag of words.
+# - J. Sivic and A. Zisserman. *Video Google: a text retrieval approach to object matching in
+#   videos.* ICCV 2003. The bag of words.
 # - H. Jégou, M. Douze, C. Schmid and P. Pérez. *Aggregating local descriptors into a compact image
 #   representation.* CVPR 2010. VLAD.
 # - R. Arandjelović and A. Zisserman. *All about VLAD.* CVPR 2013. Intra-normalisation.

@@ -11,14 +11,14 @@
 # %% [markdown]
 # # 3. Can a network learn where to look from labels alone?
 #
-# The poolings of the last two chapters give every location the same weight, a twig as much as a beak.
-# We would like to weigh the places that decide the class. But nobody has marked those places: all we
-# have is one label for each image.
+# The poolings of the last two chapters give every location the same weight, a twig as much as a
+# beak. We would like to weigh the places that decide the class. But nobody has marked those places:
+# all we have is one label for each image.
 #
-# The maps below were learned from such labels and nothing else, by two linear filters and a product.
-# This chapter derives them, following Secs. 3.2 and 3.3 of Nakka and Salzmann, who take the module
-# from Girdhar and Ramanan. On the way it turns out to be a classifier of the kind that the second
-# half of the book is about.
+# The maps below were learned from such labels and nothing else, by two linear filters and a
+# product. This chapter derives them, following Secs. 3.2 and 3.3 of Nakka and Salzmann, who take
+# the module from Girdhar and Ramanan. On the way it turns out to be a classifier of the kind that
+# the second half of the book is about.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -73,16 +73,16 @@ study.show(figures.overlays(images, labels, weights), "03_weights")
 #
 # A patch of water may look a little like a duck, since ducks are often found on it. So we ask a
 # second question, the same for every class: *is this place worth listening to?* One more filter
-# $u \in \mathbb{R}^D$ answers it with $u^\top x_i$, the **class-agnostic** map. The attention map of
-# class $c$ is the product of the two:
+# $u \in \mathbb{R}^D$ answers it with $u^\top x_i$, the **class-agnostic** map. The attention map
+# of class $c$ is the product of the two:
 #
 # $$
 # H_i^c = (u^\top x_i) \, (t_c^\top x_i).
 # $$
 #
-# A product acts like an *and*: it is large only where both factors are. A sum could not do this, for
-# $u^\top x_i + t_c^\top x_i$ is just another linear filter. In the paper, $u$ is $w_{ca}$ and the
-# $t_c$ are the columns of $W_{cs}$. Together they are a $1 \times 1$ convolution with $C + 1$
+# A product acts like an *and*: it is large only where both factors are. A sum could not do this,
+# for $u^\top x_i + t_c^\top x_i$ is just another linear filter. In the paper, $u$ is $w_{ca}$ and
+# the $t_c$ are the columns of $W_{cs}$. Together they are a $1 \times 1$ convolution with $C + 1$
 # outputs, which reads VGG's descriptors before their ReLU.
 #
 # To train the filters, average each map into a class score $f_c$, and turn the scores into
@@ -145,8 +145,8 @@ diagram = pipeline(
 study.show(diagram, "03_module")
 
 # %% [markdown]
-# We come to the lower output, the weights, shortly. First, here are the two factors and their product
-# in the trained model, for each image's true class. Red is positive and blue is negative.
+# We come to the lower output, the weights, shortly. First, here are the two factors and their
+# product in the trained model, for each image's true class. Red is positive and blue is negative.
 
 # %%
 trained = model.head.attention
@@ -158,8 +158,8 @@ study.show(figures.signed_maps(images[:3], labels[:3], maps), "03_factors")
 # %% [markdown]
 # The product is pale wherever either factor is, and red where they agree in sign. Do not read the
 # agnostic map's colour as "important" or "unimportant". Replacing $u$ by $-u$ and every $t_c$ by
-# $-t_c$ leaves $H$ as it was, so training may as well mark the object in blue. Only the product has a
-# meaning.
+# $-t_c$ leaves $H$ as it was, so training may as well mark the object in blue. Only the product has
+# a meaning.
 #
 # ## It is a bilinear classifier of rank one
 #
@@ -233,8 +233,8 @@ pd.Series(multiplications).to_frame("multiplications for one image of this run")
 # ### What if the maxima are negative?
 #
 # Eq. 5 gives proper weights when the maxima are positive. Nothing forces that: $H_i^c$ is a product
-# of two numbers of any sign, and it can be negative for every class. Two descriptors and two classes
-# are enough to make the denominator zero, or nearly so.
+# of two numbers of any sign, and it can be negative for every class. Two descriptors and two
+# classes are enough to make the denominator zero, or nearly so.
 
 # %%
 small = nn.AttentionMaps(2, 2).double().requires_grad_(False)
@@ -319,9 +319,10 @@ leads = figures.gains(panels, [("attention", "gap")]).set_index(["pair", "source
 #
 # The table asks whether the two models really differ. Both were tested on the *same* images, so the
 # images that both get right, or both wrong, say nothing about which is better. A **paired** 95%
-# interval, `low` to `high`, rests on the images where they disagree, and is usually narrower than the
-# two separate bars suggest. If it includes zero, the run has not decided. Published figures come with
-# no interval. And the default specimens are synthetic: they show the method, and prove nothing of it.
+# interval, `low` to `high`, rests on the images where they disagree, and is usually narrower than
+# the two separate bars suggest. If it includes zero, the run has not decided. Published figures
+# come with no interval. And the default specimens are synthetic: they show the method, and prove
+# nothing of it.
 #
 # Whichever wins, this classifier reduces an image to one scaled mean of $D$ numbers, and so blends
 # what [chapter 2](02_soft_vlad.ipynb) took care to keep apart. The paper's idea is to keep the
@@ -349,10 +350,10 @@ for factor in (3, -1):
     assert_close(layer(factor * x), (factor**2 * scores, plain))
 
 # %% [markdown]
-# **2.** $G$ is symmetric, so only the symmetric part of $W_c = u \, t_c^\top$ affects the score. Show
-# that this part is $U_+ U_+^\top - U_- U_-^\top$ for two vectors $U_+$ and $U_-$, and so that
-# $f_c = \left( \lVert U_+^\top X \rVert^2 - \lVert U_-^\top X \rVert^2 \right) / N$. This is the very
-# form of Kong and Fowlkes's classifier, at what they would call rank 2.
+# **2.** $G$ is symmetric, so only the symmetric part of $W_c = u \, t_c^\top$ affects the score.
+# Show that this part is $U_+ U_+^\top - U_- U_-^\top$ for two vectors $U_+$ and $U_-$, and so that
+# $f_c = \left( \lVert U_+^\top X \rVert^2 - \lVert U_-^\top X \rVert^2 \right) / N$. This is the
+# very form of Kong and Fowlkes's classifier, at what they would call rank 2.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
@@ -362,8 +363,8 @@ assert_close(torch.outer(plus, plus) - torch.outer(minus, minus), (W[0] + W[0].T
 assert_close(((x @ plus) ** 2 - (x @ minus) ** 2).mean(1), f[:, 0])
 
 # %% [markdown]
-# **3.** Add one and the same vector to every $t_c$. Show that the loss of Eq. 4 stays as it is, while
-# the weights of Eq. 5 change. Which vector would make every maximum non-negative?
+# **3.** Add one and the same vector to every $t_c$. Show that the loss of Eq. 4 stays as it is,
+# while the weights of Eq. 5 change. Which vector would make every maximum non-negative?
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
@@ -380,6 +381,6 @@ assert not torch.allclose(eq_5(centred[0]), eq_5(H[0]))
 #
 # - K. K. Nakka and M. Salzmann. *Deep attentional structured representation learning for visual
 #   recognition.* BMVC 2018. Secs. 3.2 and 3.3.
-# - R. Girdhar and D. Ramanan. *Attentional pooling for action recognition.* NeurIPS 2017. The module,
-#   and its reading as low-rank second-order pooling.
+# - R. Girdhar and D. Ramanan. *Attentional pooling for action recognition.* NeurIPS 2017. The
+#   module, and its reading as low-rank second-order pooling.
 # - S. Kong and C. Fowlkes. *Low-rank bilinear pooling for fine-grained classification.* CVPR 2017.

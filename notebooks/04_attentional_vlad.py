@@ -98,9 +98,9 @@ study.show(diagram, "04_architecture")
 # v_k = \sum_{i=1}^N w_i \, a_k(x_i) \, (x_i - b_k) \tag{6}
 # $$
 #
-# The assignment decides *which block* a residual goes to, and the weight *how much* it counts there.
-# As before, each block is scaled to unit length, and then the whole vector $v$. Uniform weights give
-# back Eq. 2 divided by $N$, which the normalisation cannot tell from Eq. 2 itself.
+# The assignment decides *which block* a residual goes to, and the weight *how much* it counts
+# there. As before, each block is scaled to unit length, and then the whole vector $v$. Uniform
+# weights give back Eq. 2 divided by $N$, which the normalisation cannot tell from Eq. 2 itself.
 #
 # In our reading, VLAD sees the descriptors at unit length, while attention sees them as they come,
 # and so can make use of how strongly a place responds.
@@ -182,9 +182,9 @@ assert_close(torch.autograd.grad(fast, filters), torch.autograd.grad(naive, filt
 # %% [markdown]
 # ## Training in two stages
 #
-# Random filters would give random weights, and VLAD would learn from noise. So the paper first trains
-# attention alone, on Eq. 4. Then k-means starts the codebook, and everything is trained together on
-# Eq. 7. At test time only the VLAD branch predicts.
+# Random filters would give random weights, and VLAD would learn from noise. So the paper first
+# trains attention alone, on Eq. 4. Then k-means starts the codebook, and everything is trained
+# together on Eq. 7. At test time only the VLAD branch predicts.
 #
 # The `paper` profile follows the schedule of its Sec. 4.2, which also tunes the backbone's last
 # block. The others use a schedule of our own, on a frozen backbone unless you set `tune`.
@@ -200,9 +200,9 @@ study.show(plots.learning_curves(model.history, "att-netvlad"), "04_learning")
 #
 # ## Where it looks
 #
-# The paper's Figs. 3 to 8 show the weights $w_i$ over images of its four datasets. Here they are for
-# test images of ours, drawn at random; change `dataset` to get the others. Each map is scaled to its
-# own maximum.
+# The paper's Figs. 3 to 8 show the weights $w_i$ over images of its four datasets. Here they are
+# for test images of ours, drawn at random; change `dataset` to get the others. Each map is scaled
+# to its own maximum.
 
 
 # %%
@@ -224,12 +224,12 @@ study.show(plots.gallery(images, list(rows["label"]), heats), "04_maps")
 # ## What the weights do to a cell
 #
 # The paper explains its method with a sketch, Fig. 2. Two images of one class put descriptors into
-# the same cell. Some come from the object, and their residuals agree. Others come from two different
-# backgrounds, and pull the two sums apart. Turn those down, and the sums should line up.
+# the same cell. Some come from the object, and their residuals agree. Others come from two
+# different backgrounds, and pull the two sums apart. Turn those down, and the sums should line up.
 #
 # We can draw that sketch with real residuals. Take two test images of the first class, and the cell
-# that holds most attention in both. The model is the same on the left and on the right, and only the
-# weights differ.
+# that holds most attention in both. The model is the same on the left and on the right, and only
+# the weights differ.
 
 # %%
 layer = model.head.pooling
@@ -244,13 +244,13 @@ study.show(figures.cell_geometry(in_cell, shares), "04_cell")
 print("Images of", " and ".join(two["label"]), f"in cell {cell}")
 
 # %% [markdown]
-# Each dot is a residual $x_i - b_k$, with an area that shows its share $w_i \, a_k(x_i)$ of the sum,
-# and each arrow is an image's block $v_k$ at unit length. We see them projected on the plane that
-# lies nearest to the four arrows; the cosines in the titles are those of all $D$ dimensions.
+# Each dot is a residual $x_i - b_k$, with an area that shows its share $w_i \, a_k(x_i)$ of the
+# sum, and each arrow is an image's block $v_k$ at unit length. We see them projected on the plane
+# that lies nearest to the four arrows; the cosines in the titles are those of all $D$ dimensions.
 #
-# One cell of one pair is an anecdote. If the sketch is right in general, attention should make whole
-# vectors of the same class more alike *than those of different classes*. So we take many test images
-# and compare every pair.
+# One cell of one pair is an anecdote. If the sketch is right in general, attention should make
+# whole vectors of the same class more alike *than those of different classes*. So we take many test
+# images and compare every pair.
 
 # %%
 many = data.test[data.test["target"] < 12].groupby("target").head(10)
@@ -282,8 +282,8 @@ tables = {f"Live: {data.name}": geometry} | recorded
 pd.concat({title: table.set_index("weights") for title, table in tables.items()}).round(3)
 
 # %% [markdown]
-# The first two columns are mean cosines. *Separation* is the chance that a pair from one class has a
-# higher cosine than a pair from two: 0.5 is no information, and 1 is perfect. The paper's picture
+# The first two columns are mean cosines. *Separation* is the chance that a pair from one class has
+# a higher cosine than a pair from two: 0.5 is no information, and 1 is perfect. The paper's picture
 # predicts that it is higher with attention.
 #
 # ### What the weights cannot do
@@ -299,10 +299,10 @@ muted = torch.where(nearest == nearest[0, 0], w / 1000, w)  # turn one cell down
 assert_close(normalise(eq_6(muted, hard)), normalise(eq_6(w, hard)))
 
 # %% [markdown]
-# So attention chooses among the descriptors *within* each cell, just as Fig. 2 draws it. It does not
-# choose among cells: one that holds only leaves keeps its full length, unless its weights vanish
-# outright, and it is left to the classifier to ignore it. BoW and average pooling have no such step.
-# There the weights act in full, for better or worse.
+# So attention chooses among the descriptors *within* each cell, just as Fig. 2 draws it. It does
+# not choose among cells: one that holds only leaves keeps its full length, unless its weights
+# vanish outright, and it is left to the classifier to ignore it. BoW and average pooling have no
+# such step. There the weights act in full, for better or worse.
 #
 # ## Does it help? Tables 1 and 5
 #
@@ -317,8 +317,8 @@ published = published.drop_duplicates(["method", "dataset", "boxes"])
 
 # %% [markdown]
 # Attention raises NetVLAD and NetBoW in every column. It does not always help: on birds it *lowers*
-# the accuracy of average pooling. Now we train the same eight models, or seven if the backbone is not
-# a VGG.
+# the accuracy of average pooling. Now we train the same eight models, or seven if the backbone is
+# not a VGG.
 
 # %%
 methods = ["attention", "gap", "att-gap", "netbow", "att-netbow", "netvlad", "att-netvlad"]
@@ -327,8 +327,8 @@ panels = figures.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "04_accuracy")
 
 # %% [markdown]
-# Diamonds are the attentional forms. The paper's claims are about *differences*, and those are better
-# measured on paired images, as in chapter 3.
+# Diamonds are the attentional forms. The paper's claims are about *differences*, and those are
+# better measured on paired images, as in chapter 3.
 
 # %%
 pairs = [(f"att-{pooling}", pooling) for pooling in ("netvlad", "netbow", "gap")]
@@ -384,10 +384,10 @@ for title, table in sweeps.items():
 # does not decide *whether* attention is learned, but how firmly it is held to its first task while
 # $L_{\text{cls}}$ pulls on it.
 #
-# The slider shows that pull. The upper row has the weights at each $\lambda$. The lower row has their
-# change from the smallest $\lambda$, red for more and blue for less, with the share of the total
-# weight that has moved. Its colours are stretched to each image's largest change, so read the number
-# for the size of the effect.
+# The slider shows that pull. The upper row has the weights at each $\lambda$. The lower row has
+# their change from the smallest $\lambda$, red for more and blue for less, with the share of the
+# total weight that has moved. Its colours are stretched to each image's largest change, so read the
+# number for the size of the effect.
 
 
 # %%
@@ -401,9 +401,9 @@ book.slider(draw, "04_lambda", study.settings.output, weight=axis)
 # %% [markdown]
 # ## Where it fails
 #
-# The paper closes with failures, in Fig. 9, and blames them on attention that fell on the background.
-# We pick ours by rule. An image's *margin* is the score of its true class less the best other score,
-# so it is negative for a mistake. These are the test images with the lowest margins.
+# The paper closes with failures, in Fig. 9, and blames them on attention that fell on the
+# background. We pick ours by rule. An image's *margin* is the score of its true class less the best
+# other score, so it is negative for a mistake. These are the test images with the lowest margins.
 
 # %%
 scores = model.test_scores(data)
@@ -430,10 +430,10 @@ print(f"{(margins < 0).sum()} of {len(margins)} test images are misclassified")
 #
 # ## What we learned
 #
-# - Attentional VLAD multiplies each residual by its location's weight (Eq. 6). The same step makes an
-#   attentional form of any pooling.
-# - Attention is trained first alone and then jointly (Eq. 7), where the class loss raises the weights
-#   of locations whose residuals help.
+# - Attentional VLAD multiplies each residual by its location's weight (Eq. 6). The same step makes
+#   an attentional form of any pooling.
+# - Attention is trained first alone and then jointly (Eq. 7), where the class loss raises the
+#   weights of locations whose residuals help.
 # - Because of intra-normalisation, the weights steer each block's direction and not its length.
 # - A convincing map is not a gain in accuracy. That takes a paired comparison on real images.
 #
