@@ -68,7 +68,7 @@ seen = [lrbp.explain(row.path, crop=row.crop, label=row.label) for row in rows]
 
 shown = attended[:4] + seen[:4]
 titles = [f"{one.label}\nattention" for one in attended[:4]]
-titles += [f"LRBP's evidence, p = {one.probability:.2f}" for one in seen[:4]]
+titles += [f"LRBP's evidence\np = {one.probability:.2f}" for one in seen[:4]]
 heats = [one.heat for one in shown]
 figure = plots.gallery([one.image for one in shown], titles, heats, columns=len(shown) // 2)
 study.show(figure, "09_question")
@@ -93,8 +93,9 @@ study.show(figure, "09_question")
 # $$
 #
 # It is positive where a place helps the class more than the image's average place does, and that
-# positive part is what `model.explain` draws. A finite difference, which nudges one gate and pools
-# again, should give the same number.
+# positive part is what `model.explain` draws. (For VLAD it holds each block's scale fixed, since a
+# part that fills a block alone would otherwise get no credit.) A finite difference, which nudges
+# one gate and pools again, should give the same number.
 
 # %%
 head = copy.deepcopy(lrbp.head).cpu().double()
@@ -122,16 +123,17 @@ assert_close(derived[best], nudged, rtol=1e-3, atol=1e-7)
 
 # %%
 figure = pipeline(
+    [None, None, Block("1. Back-\nprojection", "gradient to I", "data")],
     [
         Block("Pixels", "I", "data"),
         Block("Backbone", "descriptors X", "backbone"),
         Block("Factors", "responses UᵀX", "learned"),
-        Block("Score", "‖U₊ᵀX‖² − ‖U₋ᵀX‖²"),
+        Block("Score", "‖U₊ᵀX‖²\n− ‖U₋ᵀX‖²"),
     ],
     [
         None,
         Block("2. Magnitude", "mean over\nchannels", "data"),
-        Block("1. Back-\nprojection", "gradient to I", "data"),
+        None,
         Block("3. Removal", "hide pixels,\nscore again", "data"),
     ],
     links=[

@@ -92,6 +92,8 @@ def printed(paper: str, source: str, index: str = "method") -> pd.DataFrame:
         published=rows["dataset"] + rows["boxes"].map({True: ", boxes", False: ""}),
     )
     table = rows.pivot_table("cell", index, "published", ", ".join, MISSING, sort=False)
+    order = [f"{name}{box}" for box in (", boxes", "") for name in ledger.BENCHMARKS]
+    table = table.filter(order)
     return table.rename(index=lambda name: f"{name:g}" if isinstance(name, float) else name)
 
 
@@ -107,7 +109,7 @@ def _cell(rows: pd.DataFrame, quantity: str) -> str:
 def measured(
     settings: Sequence[Setting], methods: Sequence[str], quantity: str = "accuracy"
 ) -> pd.DataFrame:
-    """A column for each setting that ran any of `methods`: per cent with its interval, or a size."""
+    """A column for each setting that ran any of `methods`: per cent and interval, or a size."""
     table = pd.DataFrame(
         {s.name: [_cell(s.select(method), quantity) for method in methods] for s in settings},
         index=pd.Index(methods, name="method"),

@@ -27,7 +27,7 @@ SHADES = {
 def _panels(
     tables: Mapping[str, pd.DataFrame], height: float
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    size = min(9, 2 + 3.2 * len(tables)), height
+    size = min(9, 4.6 + 2.2 * len(tables)), height
     figure, axes = plt.subplots(1, len(tables), figsize=size, squeeze=False)
     for ax, title in zip(axes[0], tables, strict=True):
         ax.set_title(fill(title, 36))

@@ -1,0 +1,349 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 10. Is pooling still worth it?
+#
+# Both papers build on VGG-16, a network of 2014. Today you would take a stronger pretrained
+# backbone, freeze it, and fit a linear classifier to its usual output: a *linear probe*. Does a
+# clever pooling add anything to that? In this chapter we join the two papers, add one later idea,
+# the matrix square root, and change the backbone. Every result stands beside the probe on the same
+# backbone at the same image size, because the gain over it is all that the pooling can take credit
+# for.
+
+# %% tags=["parameters"]
+profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+dataset = None
+root = None
+num_classes = None
+per_class = None
+boxes = None
+backbone = None
+image_size = None
+tune = None
+epochs = None
+device = None
+seed = None
+output = None
+backbones = ["dinov2", "convnext"]
+width = 256  # principal axes that these backbones' descriptors are reduced to
+small_widths = [32, 64, 96]  # the candidates for a small head
+megabytes = 1.0  # the most that a small head may weigh
+
+# %%
+import matplotlib.pyplot as plt
+import pandas as pd
+import torch
+from torch.testing import assert_close
+
+from companion import book, nn
+from companion.book import records, scoreboard
+from companion.book.diagrams import Block, pipeline
+from companion.methods import specify
+
+book.use_theme()
+study = book.Study(book.read_parameters(globals()))
+
+# %%
+figure = pipeline(
+    [None, None, Block("Attention", "weights w", "learned")],
+    [
+        Block("Backbone", "frozen", "backbone"),
+        Block("Descriptors", "N × D", "data"),
+        Block("Gram matrix", "G, weighted"),
+        Block("Matrix root", "√G"),
+        Block("Signed root,\nunit length"),
+        Block("Classifier", "C scores", "learned"),
+    ],
+    [*[None] * 5, Block("Class token", "of a transformer", "data")],
+    links=[
+        ("Descriptors", "Attention"),
+        ("Attention", "Gram matrix"),
+        ("Backbone", "Class token"),
+        ("Class token", "Classifier"),
+    ],
+    title="Three optional additions to bilinear pooling: attention, a matrix root, a class token",
+)
+study.show(figure, "10_model")
+
+# %% [markdown]
+# ## Attention meets second order
+#
+# Attention ([chapter 3](03_attention.ipynb)) makes weights $w_i \ge 0$ that sum to one over the $N$
+# places. Nakka & Salzmann put them into VLAD's sum (their Eq. 6). Bilinear pooling is a sum over
+# the descriptors $x_i \in \mathbb{R}^D$ too, so it takes them in the same way:
+#
+# $$
+# G = \sum_i w_i x_i x_i^\top = \sum_i (\sqrt{w_i}\, x_i)(\sqrt{w_i}\, x_i)^\top.
+# $$
+#
+# This is the plain Gram matrix of rescaled descriptors, so all that Kong & Fowlkes derive still
+# holds. With $W = U_+ U_+^\top - U_- U_-^\top$ (their Eq. 4) and
+# $\operatorname{tr}(U U^\top x x^\top) = \lVert U^\top x \rVert^2$, a class's score becomes a
+# weighted vote of the places:
+#
+# $$
+# \operatorname{tr}(W G) + b
+# = \sum_i w_i \big( \lVert U_+^\top x_i \rVert^2 - \lVert U_-^\top x_i \rVert^2 \big) + b.
+# $$
+
+# %%
+torch.manual_seed(0)
+x = torch.randn(1, 40, 8, dtype=torch.float64)
+w = torch.rand(1, 40, dtype=torch.float64).softmax(1)
+G = sum(w_i * torch.outer(x_i, x_i) for w_i, x_i in zip(w[0], x[0], strict=True))
+assert_close(nn.gram(x, w)[0], G)
+
+layer = nn.LowRankBilinear(8, 3, rank=4, projection=None, normalize="none").double()
+plus, minus = layer.factors.chunk(2, dim=-1)
+votes = (x @ plus).square().sum(-1) - (x @ minus).square().sum(-1)  # [C, N]
+assert_close(layer(x, w)[0], votes @ w[0] + layer.bias)
+
+# %% [markdown]
+# These are the methods `att-bilinear` and `att-lrbp`. There is a reason to expect little of them on
+# a CNN: $x_i x_i^\top$ already weighs a place by $\lVert x_i \rVert^2$, and
+# [chapter 9](09_what_it_sees.ipynb) measured how well that alone finds the object. A transformer
+# normalises each patch's descriptor, which takes most of that free attention away.
+#
+# ## The matrix square root
+#
+# Write $G = Q \operatorname{diag}(\sigma_j) Q^\top$, with orthonormal eigenvectors in $Q$ and
+# eigenvalues $\sigma_j \ge 0$. A texture that covers a hundred places gives its direction a hundred
+# times the eigenvalue of a mark that covers one, although the mark may be what names the species.
+# The signed root of [chapter 5](05_bilinear_svm.ipynb) damps large *entries*, which cures this only
+# for patterns that lie along one channel. To damp large *directions*, Lin & Maji take
+#
+# $$
+# G^{1/2} = Q \operatorname{diag}(\sqrt{\sigma_j})\, Q^\top.
+# $$
+#
+# An eigendecomposition for each image is slow, and its gradient blows up when two eigenvalues meet.
+# We can get by with matrix products alone.
+#
+# **For one number.** To find $r = 1 / \sqrt a$, apply Newton's method to $f(r) = r^{-2} - a$, whose
+# slope is $-2 r^{-3}$:
+#
+# $$
+# r \leftarrow r - \frac{r^{-2} - a}{-2 r^{-3}} = r \, \frac{3 - a r^2}{2}.
+# $$
+#
+# No division by a variable is left. Carry $y = a r$ along, which tends to $\sqrt a$. Then
+# $a r^2 = r y$, and both are multiplied by the same factor: $t = (3 - r y) / 2$,
+# $y \leftarrow y t$, $r \leftarrow t r$, starting from $y = a$ and $r = 1$.
+#
+# **Why it converges.** Let $e = 1 - r y$ be the error, so that $t = 1 + e / 2$. After a step it is
+#
+# $$
+# 1 - (1 - e)(1 + e / 2)^2 = \frac{3 e^2 + e^3}{4}.
+# $$
+#
+# For $0 < a \le 1$ the error starts in $[0, 1)$, where this is at most $e^2$.
+#
+# **For a matrix.** Put $A = G / \lVert G \rVert_F$, whose eigenvalues lie in $[0, 1]$ because
+# $\lVert G \rVert_F^2 = \sum_j \sigma_j^2$. Start from $Y = A$ and $R = I$, the identity, and
+# repeat
+#
+# $$
+# T = \tfrac12 (3 I - R Y), \qquad Y \leftarrow Y T, \qquad R \leftarrow T R.
+# $$
+#
+# Each of these matrices is a polynomial in $A$ and so has $A$'s eigenvectors. In that basis all are
+# diagonal, and the scalar iteration runs on every eigenvalue at once. This is the *Newton-Schulz*
+# iteration. At the end we undo the scaling: $G^{1/2} \approx \sqrt{\lVert G \rVert_F}\, Y$.
+
+
+# %%
+def newton_schulz(G, steps):
+    identity = torch.eye(len(G), dtype=G.dtype)
+    Y, R = G / G.norm(), identity
+    for _ in range(steps):
+        T = (3 * identity - R @ Y) / 2
+        Y, R = Y @ T, T @ R
+    return G.norm().sqrt() * Y
+
+
+sigma, Q = torch.linalg.eigh(G)
+assert_close(newton_schulz(G, 15), Q @ sigma.sqrt().diag() @ Q.T)
+assert_close(nn.matrix_sqrt(G, steps=5), newton_schulz(G, 5))
+
+# %%
+a = torch.logspace(-6, 0, 100, dtype=torch.float64)
+figure, axes = plt.subplots(figsize=(6, 3.4))
+axes.loglog(a, a, ":", color="0.5", label="no root")
+for steps in (2, 5, 8):
+    roots = nn.matrix_sqrt(a.diag(), steps).diagonal()
+    axes.loglog(a, roots, label=f"{steps} steps")
+axes.loglog(a, a.sqrt(), "--", color="black", label="exact root")
+axes.set(
+    xlabel="eigenvalue before", ylabel="eigenvalue after", title="Large eigenvalues come first"
+)
+axes.legend()
+study.show(figure, "10_newton_schulz")
+
+# %% [markdown]
+# Each curve follows the exact root for large eigenvalues, and peels away to run parallel to "no
+# root" for small ones. Stopping early therefore evens out the strong directions without raising the
+# faintest, which are mostly noise, as far as the exact root would. `matrix_sqrt=True` takes five
+# steps, before the usual signed root and unit length.
+#
+# ## On the papers' backbone
+#
+# Neither paper has a schedule for these models, so this chapter uses the package's own recipe at
+# every profile.
+
+# %%
+own = {"recipe": "default", "tune": "head"}
+runs = [study.run(m, **own) for m in ("probe", "bilinear", "att-bilinear", "lrbp", "att-lrbp")]
+runs.append(study.run("bilinear", matrix_sqrt=True, **own))
+live = f"Live: {study.data.name}"
+study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(runs)), live), "10_combined")
+
+# %% [markdown]
+# A dot is a model's accuracy less the probe's, on the same test images. A line that crosses zero
+# leaves the sign of the gain open. On the right are the accuracy itself and the size of all that
+# stands above the backbone. The default dataset is synthetic, so take the method from these figures
+# and the conclusions from the recorded runs at the end of the chapter.
+#
+# ## Modern backbones
+#
+# **ConvNeXt** is a convolutional network, and its last map is a set of descriptors as VGG's is. Its
+# probe classifies their mean. **DINOv2** is a vision transformer trained without labels. It cuts
+# the image into patches of 14 pixels and gives a descriptor for each, and one more vector, the
+# *class token*, that has gathered from all of them. Its probe classifies that token.
+#
+# The token is a pooling already, and a well-trained one, so there is no need to choose. With
+# `class_token=True` the classifier reads the pooled vector $z$ and the token $u$ side by side, each
+# at unit length. The inner product of two images is then $z^\top z' + u^\top u'$, and the SVM uses
+# the sum of two kernels.
+#
+# The pooled matrix grows as $D^2$, so `reduce=m` first projects the descriptors on their $m$
+# principal axes: Kong & Fowlkes's projection $P$, left at its start.
+
+# %%
+modern, rooted = [], {}
+for name in backbones:
+    has_token = study.fit("probe", backbone=name, **own).backbone.has_token
+    rooted[name] = {"backbone": name, "matrix_sqrt": True, "class_token": has_token, **own}
+    modern.append(study.run("probe", backbone=name, **own))
+    modern.append(study.run("bilinear", reduce=width, **rooted[name]))
+
+# %% [markdown]
+# ## A small head, chosen honestly
+#
+# For $C$ classes the head stores $D m$ numbers for the projection, and for each class one triangle
+# of $m(m + 1) / 2$ weights, a bias, and $D$ weights for the token. Which $m$ should we take?
+#
+# It is tempting to try several and report the best test accuracy. That figure would be too high,
+# since the best of several noisy scores is partly the luckiest (exercise 3). `data.validation()`
+# sets a fifth of the *training* images aside as a stand-in test set. We choose there, train again
+# on all the training images, and score the real test set once.
+
+# %%
+validation, tried = study.data.validation(), []
+for m in small_widths:
+    model = study.fit("bilinear", validation, reduce=m, **rooted[backbones[0]])
+    tried.append(
+        {"reduce": m, "megabytes": model.head.megabytes, "held_out": model.score(validation)}
+    )
+tried = pd.DataFrame(tried)
+study.keep(tried, "10_small_heads")
+
+light = tried[tried["megabytes"] <= max(megabytes, tried["megabytes"].min())]
+choice = int(light.loc[light["held_out"].idxmax(), "reduce"])
+modern.append(study.run("bilinear", reduce=choice, **rooted[backbones[0]]))
+print(f"Chosen on {len(validation.test)} held-out training images: reduce={choice}.")
+if tried["megabytes"].min() > megabytes:
+    print(f"No candidate is under {megabytes:g} MB for this many classes, so that is the smallest.")
+tried.set_index("reduce").round(3)
+
+# %%
+study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(modern)), live), "10_modern")
+
+# %% [markdown]
+# Compare within a panel to judge the pooling, and compare the probes' accuracies across panels to
+# judge the backbone. A probe that is nearly perfect leaves nothing to gain.
+#
+# ## What `auto` stands for
+#
+# `companion.fit(data)` uses the method `auto`. It searches for nothing: it is one fixed recipe, and
+# a saved model records what it stood for. Here it is, read from the package. If you change a
+# setting for your own images, choose it on `data.validation()` as above.
+
+# %%
+auto = specify(study.data, "auto")
+print(f"{auto.method} on {auto.backbone} at {auto.image_size} px")
+pd.Series(auto.options, name="value", dtype=object).rename_axis("option").to_frame().T
+
+# %% [markdown]
+# ## On photographs
+#
+# These are the runs recorded in `data/results/`, drawn in the same way, all with frozen backbones.
+# ConvNeXt and VGG-16 were pretrained on ImageNet, which shares some photographs with CUB's test set
+# and so flatters their accuracy there.
+
+# %%
+recorded = {run: scoreboard.gains(table) for run, table in records.recorded().items()}
+for run, table in recorded.items():
+    if len(table):
+        study.show(scoreboard.over_the_probe(table, f"Recorded: {run}"), f"10_recorded_{run}")
+if not any(map(len, recorded.values())):
+    print("No recorded run has a probe to compare with.")
+
+# %% [markdown]
+# ## What we learned
+#
+# - Attention only makes weights, so it composes with second-order pooling with no new algebra.
+#   Whether it helps is a question for the data.
+# - The matrix square root evens out directions, where the signed root evens out entries. A few
+#   matrix products approximate it.
+# - A pooling's worth is its paired gain over a probe on the same backbone, at the same size.
+# - Settings are chosen on held-out training images. The test images are for reporting.
+#
+# ## Exercises
+#
+# **1.** Rotate every descriptor by an orthogonal matrix $O$. Show that the matrix root of the new
+# Gram matrix is $O G^{1/2} O^\top$, and that the signed root has no such property.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 1
+# OGOᵀ has G's eigenvalues and rotated eigenvectors. The signed root depends on the channels chosen.
+turn = torch.linalg.qr(torch.randn(8, 8, dtype=torch.float64)).Q
+assert_close(nn.matrix_sqrt(turn @ G @ turn.T), turn @ nn.matrix_sqrt(G) @ turn.T)
+assert not torch.allclose(nn.signed_sqrt(turn @ G @ turn.T), turn @ nn.signed_sqrt(G) @ turn.T)
+
+# %% [markdown]
+# **2.** By what factor do five steps multiply a very small eigenvalue of $A$? The exact root
+# multiplies $10^{-10}$ by $10^5$.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 2
+# While ry is near zero, t is 3/2 at every step, so the factor is 1.5⁵, about 7.6.
+faint = torch.tensor([1, 1e-10], dtype=torch.float64).diag()
+assert_close(nn.matrix_sqrt(faint, steps=5)[1, 1].item() / 1e-10, 1.5**5, rtol=1e-6, atol=0)
+
+# %% [markdown]
+# **3.** Twenty settings all have a true accuracy of 80%, and err independently on 500 test images.
+# What accuracy does the best of them report, on average?
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 3
+# One score's standard error is 1.8 points, and the largest of twenty lies about 1.9 of those high.
+scores = torch.distributions.Binomial(500, 0.8).sample((2000, 20)) / 500
+assert 0.83 < scores.amax(1).mean() < 0.84
+
+# %% [markdown]
+# ## References
+#
+# - T.-Y. Lin and S. Maji. *Improved bilinear pooling with CNNs.* BMVC 2017.
+# - P. Li, J. Xie, Q. Wang and Z. Gao. *Towards faster training of global covariance pooling
+#   networks by iterative matrix square root normalization.* CVPR 2018.
+# - N. J. Higham. *Functions of Matrices: Theory and Computation.* SIAM, 2008.
+# - Z. Liu et al. *A ConvNet for the 2020s.* CVPR 2022.
+# - M. Oquab et al. *DINOv2: learning robust visual features without supervision.* TMLR 2024.

@@ -1,0 +1,329 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 11. Which of the papers' claims hold?
+#
+# We have derived both papers and trained their models. This chapter sets every table that they
+# print beside our own, and gives each of their claims a verdict. Three kinds of figure appear, and
+# they are never mixed:
+#
+# - **Published** figures are the papers', from `data/published.csv`.
+# - **Recorded** figures come from this package's runs on photographs, kept in `data/results/`.
+#   CUB-50 is the first 50 of CUB's 200 species. Cars-224 is all of Stanford Cars, cropped to the
+#   boxes and reduced to 224 pixels. Neither is the papers' exact setting.
+# - **Live** figures are computed as this notebook runs. On the default `specimens`, which are
+#   synthetic, they show how a verdict is reached and decide nothing about the papers.
+
+# %% tags=["parameters"]
+profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+dataset = None
+root = None
+num_classes = None
+per_class = None
+boxes = None
+backbone = None
+image_size = None
+tune = None
+epochs = None
+device = None
+seed = None
+output = None
+
+# %%
+import numpy as np
+import pandas as pd
+from IPython.display import display
+from torch.testing import assert_close
+
+from companion import book, lowrank, results
+from companion.book import ledger, plots, records, scoreboard
+
+book.use_theme()
+study = book.Study(book.read_parameters(globals()))
+
+# %% [markdown]
+# The live run needs every method of both papers, Nakka & Salzmann's sweep of $\lambda$, and the
+# bilinear SVM cut down as in chapters [5](05_bilinear_svm.ipynb) and
+# [8](08_codecomposition.ipynb). Models that an earlier chapter trained are reused.
+
+# %%
+nakka = ["fc-conv", "attention", "netbow", "att-netbow", "netvlad", "att-netvlad"]
+averages = ["gap", "att-gap", "netvlad", "att-netvlad"]
+kong = ["fc", "fisher", "bilinear", "maclaurin", "sketch", "lrbp"]
+methods = dict.fromkeys(nakka + averages + kong)
+has_fc = "vgg" in study.settings.backbone  # the two FC baselines are VGG's own layers
+runs = [study.run(method) for method in methods if has_fc or not method.startswith("fc")]
+
+# The paper's Table 4 has a shorter schedule than its other tables.
+schedule = {"epochs": study.settings.epochs or 20} if study.settings.profile == "paper" else {}
+for weight in ledger.LAMBDAS:
+    runs.append(study.run("att-netvlad", attention_weight=weight, flip=False, **schedule))
+
+# %%
+bilinear = study.fit("bilinear")
+eigenvalues = lowrank.spectrum(lowrank.matrices(bilinear))[0].sort(descending=True).values
+widths = [m for m in (10, 30, 50, 100) if m <= eigenvalues.shape[1]]
+grid = lowrank.grid(bilinear, study.data, [2, 4, 8, 10], [None, *widths])
+cuts = {
+    "05_spectrum": pd.DataFrame({"mean": eigenvalues.mean(0)}),
+    "05_ranks": grid,
+    "08_grid": grid,
+}
+
+recorded = ledger.recorded()
+live = list(ledger.settings(f"Live: {study.data.name}", pd.DataFrame(runs), cuts))
+settings = recorded + live
+ledgers = [ledger.ledger(setting) for setting in settings]
+ledgers = [rows for rows in ledgers if rows["ours"].notna().any()]
+study.keep(pd.concat(map(ledger.ledger, live)), "11_ledger")
+study.show(scoreboard.verdicts(pd.concat(ledgers)), "11_verdicts")
+
+# %% [markdown]
+# That is the answer in brief: a column for each *setting*, that is, a dataset and a way of training
+# within which models can be compared. Columns not marked "Live" are recorded. The rest of the
+# chapter says how a cell gets its word. First, what lies behind the recorded columns?
+
+# %%
+kept = records.recorded()
+for run, table in kept.items():
+    machines = "; ".join(table["hardware"].unique())
+    print(f"{run}: {len(table)} runs, {table['seed'].nunique()} seed(s), on {machines}.")
+in_full = [r for r, t in kept.items() if ((t["recipe"] == "paper") & t["epochs"].isna()).any()]
+if in_full:
+    print("Runs of the papers' own recipes, in full, are recorded for:", ", ".join(in_full))
+else:
+    print("No recorded run follows a paper's own recipe in full: those need a GPU.")
+    print("A claim that fails here has failed in our setting, which is not the paper's.")
+
+# %% [markdown]
+# ## How to compare two accuracies
+#
+# Two models are scored on the same $n$ test images. Let $d_j$ be $+1$ if only the first gets image
+# $j$ right, $-1$ if only the second does, and $0$ if both or neither do. Call the counts of the
+# first two cases $n_+$ and $n_-$. The difference in accuracy is the mean of the $d_j$:
+#
+# $$
+# \Delta = \frac{n_+ - n_-}{n}.
+# $$
+#
+# Since $d_j^2$ is one where the models disagree and zero elsewhere, the variance of one $d_j$, the
+# mean square less the squared mean, is $(n_+ + n_-) / n - \Delta^2$. A mean of $n$ independent
+# images has $1 / n$ of that variance and is close to normal, which gives the 95% interval
+#
+# $$
+# \Delta \pm 1.96 \sqrt{\frac1n \Big( \frac{n_+ + n_-}{n} - \Delta^2 \Big)}.
+# $$
+#
+# Only disagreements widen it, so similar models can be told apart even when their separate
+# intervals overlap. If they never disagreed the width would be zero, however few the images.
+# Agresti and Min's remedy is to add half an image to each of the four outcomes first.
+
+# %%
+pair = pd.DataFrame(runs).query("flip").set_index("method")["correct"]
+first, second = results.unpack(pair["att-netvlad"]), results.unpack(pair["netvlad"])
+
+d = np.concatenate([first.astype(float) - second, [1, -1, 0, 0]])
+counts = np.concatenate([np.ones(len(first)), [0.5] * 4])
+centre = np.average(d, weights=counts)
+reach = 1.959964 * np.sqrt(np.average((d - centre) ** 2, weights=counts) / counts.sum())
+
+found = results.paired(first, second)
+assert_close([found["low"], found["high"]], [centre - reach, centre + reach])
+print(f"Live, attention's gain on VLAD: {100 * found['difference']:+.1f} points,", end=" ")
+print(f"from {100 * found['low']:+.1f} to {100 * found['high']:+.1f}, on {len(first)} images.")
+
+# %% [markdown]
+# ## From an interval to a verdict
+#
+# An interval that contains zero doesn't show that two models are equal; the test set may just be
+# small. So there are three verdicts, and each kind of claim needs a margin that says how much is
+# worth caring about. The margins are constants of `companion.book.ledger`, fixed before the
+# recorded runs were scored. Whatever meets neither condition below is *undecided*.
+
+# %%
+gain, match = f"{100 * ledger.GAIN:g}", f"{100 * ledger.MATCH:g}"
+rules = {
+    "A beats B": ("interval above 0", f"otherwise, interval below +{gain} point"),
+    "A matches B, or is enough": (f"interval above −{match} points", "interval below that"),
+    "flat in λ": (f"every interval within ±{match} points", "one interval wholly outside"),
+    "PSNR predicts accuracy": (f"interval of ρ above {ledger.CORRELATION}", "interval below that"),
+    "most eigenvalues near zero": (
+        f"over {ledger.MOST:.0%} under {ledger.NEAR_ZERO:g} of the largest",
+        "otherwise",
+    ),
+    "a hundredth of the size": (f"at least {ledger.SMALLER:g} times smaller", "otherwise"),
+}
+pd.DataFrame(rules, index=[ledger.HOLDS, ledger.FAILS]).T
+
+# %% [markdown]
+# Here $\rho$ is Spearman's correlation, that of the ranks, between PSNR and accuracy over a grid of
+# cut models; its interval comes from drawing the test images again, with replacement. The
+# eigenvalues are the sorted ones averaged over classes, as in Kong & Fowlkes's Fig. 2. Sizes count
+# whole matrices, as they do, and the ratio grows with the number of classes. For $\lambda$, each
+# value is compared with 0.4 and the largest change is shown.
+#
+# A claim is *not run* where a setting lacks one of its models, and *not claimed* where the paper's
+# own table shows no gain on that dataset: in Nakka & Salzmann's Table 5, attention lowers the
+# accuracy of global average pooling (GAP) on birds.
+#
+# ## The ledger
+#
+# `published` is the paper's figure on the nearest of its benchmarks, where it gives one.
+
+# %%
+nearest = {setting.name: setting.dataset for setting in settings}
+for rows in ledgers:
+    name = rows["setting"].iloc[0]
+    print(f"{name} (published figures: {nearest[name]})")
+    display(scoreboard.readable(rows))
+
+# %% [markdown]
+# The intervals cover the draw of test images and nothing else. Another seed would move each figure
+# too, and among this many 95% intervals an occasional miss is to be expected. They also count every
+# image alike, even on MIT Indoor, whose accuracy is a mean over classes. The papers give single
+# figures with no intervals.
+#
+# ## Nakka & Salzmann's tables
+#
+# ### Table 1: attention with structured pooling
+#
+# Each table comes first as published, in per cent, and then as we measure it, with 95% intervals.
+# Compare the *order* of the methods: with other classes and other training, the levels must differ.
+# `fc-conv` is the row that the paper calls VGG-16.
+
+# %%
+display(scoreboard.printed("nakka", "Table 1"), scoreboard.measured(settings, nakka))
+
+# %% [markdown]
+# ### Tables 2 and 3: earlier work
+#
+# These set attentional NetVLAD against other published systems, which we don't implement. Our copy
+# of Table 2, on MIT Indoor, shows the earlier figures but not whose they are. Our own figures for
+# `att-netvlad` are in the table above.
+
+# %%
+display(scoreboard.printed("nakka", "Table 2"), scoreboard.printed("nakka", "Table 3"))
+
+# %% [markdown]
+# ### Table 4: the weight λ of the attention loss
+#
+# As in the paper, these are scored without the mirror image.
+
+# %%
+scoreboard.lambdas(settings)
+
+# %% [markdown]
+# ### Table 5: attention with average pooling
+
+# %%
+display(scoreboard.printed("nakka", "Table 5"), scoreboard.measured(settings, averages))
+
+# %% [markdown]
+# ## Kong & Fowlkes's tables
+#
+# ### Table 2: accuracy
+
+# %%
+display(scoreboard.printed("kong", "Table 2"), scoreboard.measured(settings, kong))
+
+# %%
+birds = records.published("kong", "Table 2").query("dataset == 'cub' and quantity == 'accuracy'")
+panels = {"Published: CUB-200, all tuned": birds.rename(columns={"value": "accuracy"})}
+for setting in recorded[:1] + live:
+    panels[setting.name] = pd.concat([setting.select(method) for method in kong])
+study.show(plots.accuracies(panels, kong), "11_kong_table2")
+
+# %% [markdown]
+# The paper's pattern is a staircase: fully connected layers, then Fisher vectors, then the four
+# second-order methods on one step. Each panel has its own scale, so compare the shapes.
+#
+# ### Table 1, and Table 2's last row: size
+#
+# The paper's sizes are for 200 classes, with dimensions and megabytes rounded as it prints them.
+# [Chapter 8](08_codecomposition.ipynb) derives them, with the operation counts.
+
+# %%
+costs = records.published("kong", "Table 1").fillna({"note": ""})
+costs.pivot_table("value", ["method", "note"], "quantity", sort=False)
+
+# %% [markdown]
+# Ours are the megabytes of each head as saved, for the run's own number of classes. Full bilinear
+# stores one triangle of each symmetric matrix, and Random Maclaurin one byte for each random sign.
+# `fc` counts only its last layer, since the others belong to the backbone.
+
+# %%
+sizes = records.published("kong", "Table 2").query("quantity == 'megabytes'").set_index("method")
+table = scoreboard.measured(settings, kong, "head_megabytes")
+table.insert(0, "published", sizes["value"])
+table
+
+# %% [markdown]
+# ### Table 3: the datasets
+
+# %%
+published = records.published("kong", "Table 3")
+published = published.pivot_table("value", "dataset", "quantity", sort=False)
+ours = pd.DataFrame({s.name: s.rows[published.columns].iloc[0] for s in settings}).T
+pd.concat([published.rename(index="published: {}".format), ours]).astype(int)
+
+# %% [markdown]
+# ## What we learned
+#
+# - Two models on the same images are compared by their disagreements.
+# - "No significant difference" is not "the same". To claim a match takes a margin, fixed first, and
+#   enough images.
+# - A verdict belongs to a setting. A frozen backbone can't refute what a paper found by tuning one,
+#   but it does say what to expect if you freeze yours.
+# - To add a column of your own, run the book on your dataset:
+#   [reproducing](../docs/reproducing.md) has the commands.
+#
+# ## Exercises
+#
+# **1.** On 1,000 images one model gets 800 right, and another gets the same 800 and 20 more. Do
+# their separate intervals overlap? Does the second beat the first?
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 1
+# They overlap, and yet twenty wins without a loss are no accident.
+worse, better = np.arange(1000) < 800, np.arange(1000) < 820
+assert results.accuracy(better)["low"] < results.accuracy(worse)["high"]
+assert results.paired(better, worse)["low"] > 0
+
+# %% [markdown]
+# **2.** Two equally accurate models disagree on a tenth of the images. How many test images does it
+# take to show that they match within two points?
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 2
+# With Δ = 0 we need 1.96 √(0.1 / n) < 0.02, so n > 960. A small test set leaves it undecided.
+for n, enough in ((900, False), (1000, True)):
+    place = np.arange(n) % 20
+    assert (results.paired(place != 0, place != 1)["low"] > -0.02) == enough
+
+# %% [markdown]
+# **3.** Kong & Fowlkes's Table 2 puts LRBP ahead of full bilinear pooling on CUB. Could that lead
+# be significant, if the two disagree on even one test image in twenty?
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 3
+# No: the lead is about a dozen images, a third of the interval's reach. It does show a match.
+figures, n = birds.set_index("method")["value"], published.loc["cub", "test"]
+lead = figures["lrbp"] - figures["bilinear"]
+assert -0.02 < lead - 1.96 * np.sqrt((0.05 - lead**2) / n) < 0
+
+# %% [markdown]
+# ## References
+#
+# - K. K. Nakka and M. Salzmann. *Deep attentional structured representation learning for visual
+#   recognition.* BMVC 2018.
+# - S. Kong and C. Fowlkes. *Low-rank bilinear pooling for fine-grained classification.* CVPR 2017.
+# - A. Agresti and Y. Min. *Simple improved confidence intervals for comparing matched proportions.*
+#   Statistics in Medicine, 2005.
