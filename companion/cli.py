@@ -17,7 +17,7 @@ from companion.storage import cache_dir
 
 DATA_SETTINGS = ("root", "num_classes", "per_class", "boxes")
 OPTIONS = "companion.options"  # where a command's context keeps the method's own options
-BOOK_NEEDS = ("specimens", "vgg16", "resnet18", "convnext", "dinov2")
+BOOK_NEEDS = ("specimens", "vgg16", "convnext", "dinov2")
 
 # The files that the package makes in each part of the cache. The folder may be shared with other
 # programs, so nothing else in it is counted or removed.

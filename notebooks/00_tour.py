@@ -113,7 +113,7 @@ study.show(plots.gallery([one.image for one in seen] * 2, titles, heats, len(see
 # %% [markdown]
 # The lower row shows the model's **attention**: the weight that it gave to each place when it
 # pooled, brighter for more. Training gave it one class name for each image and never said where
-# the object is. Judge for yourself how much of the weight has found it; chapter 4 measures that.
+# the object is. Judge for yourself how much of the weight has found it; we will return to this.
 #
 # ## The one idea
 #
@@ -136,7 +136,7 @@ main = [
     Block("Normalise"),
     Block("Classifier", "C scores", "learned"),
 ]
-side = [None, None, Block("Attention", "weights wᵢ\nwhere to look", "learned")]
+side = [None, None, None, Block("Attention", "weights wᵢ\nwhere to look", "learned")]
 links = [("Descriptors", "Attention"), ("Attention", "Pooling")]
 study.show(pipeline(main, side, links=links, title="The shape of the book's models"), "00_model")
 

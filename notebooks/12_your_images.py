@@ -77,8 +77,8 @@ study.show(plots.gallery(views, list(examples["label"])), "12_images")
 data
 
 # %% [markdown]
-# These are shown as the model will see them: upright, and cut to the central square. If that cuts
-# off what matters in yours, pass `resize="squash"` to `fit`, which keeps the whole image.
+# The model sees a square. If a central one, as here, cuts off what matters in your images, pass
+# `resize="squash"` to `fit`, which keeps the whole image; `resize="crop"` keeps its proportions.
 #
 # ## The folder and its split
 #
@@ -118,7 +118,7 @@ steps = [
     Block("Winner", "fit again, on all\ntraining images", "learned"),
     Block("Report", "scored once"),
 ]
-locked = [None, None, None, Block("Test images", "untouched\nuntil the end", "data")]
+locked = [None, None, None, None, Block("Test images", "untouched\nuntil the end", "data")]
 figure = pipeline(steps, locked, links=[("Test images", "Report")], title="Choose, then measure")
 study.show(figure, "12_protocol")
 

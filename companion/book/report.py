@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from companion.storage import atomic
 
 NAMED = 40  # the most classes whose names fit beside a confusion matrix
 COUNTED = 24  # the most whose cells can hold a number
+NAME_WIDTH = 26  # characters
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 56rem;
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
@@ -110,9 +112,6 @@ class Report:
             return "No mistakes: the closest calls"
         return "The most confident mistakes"
 
-    def _caption(self, label: str) -> str:
-        return _legible(label) or f"class {self.model.classes.index(label) + 1}"
-
     def confusion_figure(self) -> Figure:
         """The confusion matrix. Mistakes have their own colour, so that a lone one shows."""
         counts = self.matrix()
@@ -124,11 +123,11 @@ class Report:
         colours[counts == 0] = 1
 
         side = min(7.0 if size <= NAMED else 9.0, 2.2 + 0.24 * size)
-        figure, ax = plt.subplots(figsize=(min(9, side + 2), side))
+        figure, ax = plt.subplots(figsize=(min(9, side + 2), side), layout="compressed")
         ax.imshow(colours, extent=(0.5, size + 0.5, size + 0.5, 0.5), interpolation="nearest")
         if size <= NAMED:
             numbers = range(1, size + 1)
-            names = [f"{_legible(name)}  {n}" for n, name in enumerate(self.model.classes, 1)]
+            names = [f"{_legible(name)} [{n}]" for n, name in enumerate(self.model.classes, 1)]
             ax.set_xticks(numbers, map(str, numbers))
             ax.set_yticks(numbers, names)
             ax.tick_params(labelsize=8 if size <= COUNTED else 6.5)
@@ -147,8 +146,9 @@ class Report:
     def mistakes_figure(self, count: int = 5) -> Figure:
         """The `worst` images, each above its map."""
         rows, seen = zip(*self._explained(count), strict=True)
-        truths = [f"true:\n{self._caption(row.label)}" for row in rows]
-        answers = [f"predicted, {r.probability:.0%}:\n{self._caption(r.predicted)}" for r in rows]
+        caption = partial(_caption, self.model)
+        truths = [f"true:\n{caption(row.label)}" for row in rows]
+        answers = [f"predicted, {row.probability:.0%}:\n{caption(row.predicted)}" for row in rows]
         heats = [None] * len(seen) + [one.heat for one in seen]
         figure = plots.gallery([one.image for one in seen] * 2, truths + answers, heats, len(seen))
         figure.set_figwidth(max(3.5, figure.get_figwidth()))
@@ -234,7 +234,7 @@ def write_overlay(model: Model, image: str | Path, label: str, path: Path) -> No
     with _themed(), atomic(path) as scratch:
         figure = _pair(seen)
         figure.set_size_inches(7.5, 4.1)
-        figure.suptitle(f"{_legible(label, 70)}  {seen.probability:.0%}")
+        figure.suptitle(f"{_caption(model, label, 70)} ({seen.probability:.0%})")
         theme.render(figure).save(scratch, "PNG")
 
 
@@ -246,13 +246,17 @@ def _themed() -> Iterator[None]:
         yield
 
 
-def _legible(name: str, width: int = 26) -> str:
+def _legible(name: str, width: int = NAME_WIDTH) -> str:
     """A name cut to fit in a figure, or nothing if the font would draw it as empty boxes."""
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     if not all(font.get_char_index(ord(letter)) for letter in name):
         return ""
     # From the middle, since names that share a beginning differ at the end.
     return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
+
+
+def _caption(model: Model, label: str, width: int = NAME_WIDTH) -> str:
+    return _legible(label, width) or f"class {model.classes.index(label) + 1}"
 
 
 def _pair(seen: Explanation) -> Figure:
