@@ -397,7 +397,8 @@ print(f"The largest 8 of {dim} hold {share:.1%} of ‖W‖², on average.")
 # This reproduces the paper's Fig 2, and like it leaves out the middle of the spectrum. Compare the
 # shapes and not the heights, which depend on $\lambda$. The paper's claim is that a few eigenvalues
 # at each end tower over the rest, and the two printed lines say how true that is here. The
-# published panel holds the few values that we have from the authors' released code.
+# published panel holds only the few values that we have from the authors' released code, so a
+# missing bar there is unknown, and not zero.
 #
 # ## Cutting to rank $r$
 #

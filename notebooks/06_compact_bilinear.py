@@ -16,9 +16,9 @@
 # few bins, and keep only the sum in each bin. The picture below does that to a toy matrix.
 #
 # It seems that nothing useful could survive. Yet this is *compact bilinear pooling* (Gao et al.,
-# 2016), and with 8,192 bins it comes within a point of the full model on each dataset in Kong and
-# Fowlkes's Table 2. It is the rival that their method has to beat (their Fig 1c). We shall derive
-# its two forms, Random Maclaurin and Tensor Sketch, and measure what each gives up.
+# 2016), and with 8,192 bins it comes within two points of the full model on each dataset in Kong
+# and Fowlkes's Table 2. It is the rival that their method has to beat (their Fig 1c). We shall
+# derive its two forms, Random Maclaurin and Tensor Sketch, and measure what each gives up.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -102,8 +102,9 @@ assert_close(w[0] @ (toy[0] @ toy[1].T) ** 2 @ w[1], exact)
 #
 # ## Random Maclaurin
 #
-# Let $s \in \{-1, +1\}^D$ be a vector of fair, independent signs. Then $\mathbb{E}[s_p s_q]$ is 1
-# if $p = q$, and 0 otherwise. That one fact does all the work in this chapter. It gives
+# Let $s \in \lbrace -1, +1 \rbrace^D$ be a vector of fair, independent signs. Then
+# $\mathbb{E}[s_p s_q]$ is 1 if $p = q$, and 0 otherwise. That one fact does all the work in this
+# chapter. It gives
 #
 # $$
 # \mathbb{E}\left[(s^\top x)(s^\top x')\right] = \sum_{p, q} \mathbb{E}[s_p s_q] \, x_p x'_q
@@ -145,8 +146,8 @@ print(f"⟨G, G′⟩ = {exact:.2f}. A single pair of signs errs by about {(f[0]
 # (Pham and Pagh, 2013) needs only $2D$ signs and $2D$ bin numbers.
 #
 # **Step 1: sketch a vector.** Give each channel $p$ a random sign $s_p$ and a random bin
-# $h(p) \in \{0, \dots, d - 1\}$. The *count sketch* of $x$ (Charikar et al., 2002) adds each signed
-# entry into its bin:
+# $h(p) \in \lbrace 0, \dots, d - 1 \rbrace$. The *count sketch* of $x$ (Charikar et al., 2002) adds
+# each signed entry into its bin:
 #
 # $$
 # \operatorname{cs}_{h, s}(x)_k = \sum_{p : \, h(p) = k} s_p x_p .
@@ -289,9 +290,9 @@ study.show(figures.sketch_errors(errors), "06_errors")
 # %% [markdown]
 # Both axes are logarithmic, so the law $1 / \sqrt{d}$ is a straight line. The dotted one,
 # $\sqrt{2 / d}$, is the relative error that $d$ projections onto fully independent Gaussian
-# directions would make. Our two maps are far cheaper, since they build their $D^2$ signs out of
-# $2D$, and the height of a curve above that line is what this economy costs. With only a few draws
-# the curves are noisy themselves: raise `draws` to steady them.
+# directions would make. Such a projection would need $D^2$ random numbers for each direction. Our
+# maps are far more frugal, and the height of a curve above that line is what this economy costs.
+# With only a few draws the curves are noisy themselves: raise `draws` to steady them.
 #
 # ## How much accuracy does it cost?
 #

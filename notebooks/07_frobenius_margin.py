@@ -391,9 +391,9 @@ print(f"LRBP less full bilinear: {points:+.1f} points (95% interval {low:+.1f} t
 
 # %% [markdown]
 # The loss in the plot is Eq 9, summed over the classes. Any grey squares are accuracies on images
-# that were held out of training at that point. In the paper, with the backbone fine-tuned on
-# CUB-200, LRBP reaches 84.21% against the full model's 84.01%. Chapter 8 sets its whole table
-# beside our own.
+# that were held out of training at that point; the loss may step up where they rejoin it. In the
+# paper, with the backbone fine-tuned on CUB-200, LRBP reaches 84.21% against the full model's
+# 84.01%. Chapter 8 sets its whole table beside our own.
 #
 # ## Margins
 #

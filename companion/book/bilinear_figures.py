@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import LogLocator
 from PIL import Image
 from torch import Tensor
 
@@ -84,7 +85,7 @@ def _ring(ax: Axes, x: float, y: float) -> None:
 def _matrix(ax: Axes, matrix: Tensor, **labels: str) -> None:
     """Red for positive and blue for negative, with the largest hundredth saturated."""
     limit = float(np.quantile(matrix.abs().numpy(), 0.99)) or 1.0
-    ax.imshow(matrix, cmap=SIGNED, vmin=-limit, vmax=limit, interpolation="nearest")
+    ax.imshow(matrix.numpy(), cmap=SIGNED, vmin=-limit, vmax=limit, interpolation="nearest")
     ax.set(xticks=[], yticks=[], **labels)
     ax.spines[:].set(visible=True, color=MUTED)
 
@@ -167,7 +168,7 @@ def sketching(signed: Tensor, bins: Tensor, sketch: Tensor) -> Figure:
     for (p, q), number in np.ndenumerate(bins.numpy()):
         shade = "white" if signed[p, q].abs() > 0.6 * signed.abs().max() else "black"
         middle.text(q, p, f"{number}", ha="center", va="center", color=shade)
-    right.bar(range(len(sketch)), sketch, color=[PLUS if value > 0 else MINUS for value in sketch])
+    right.bar(range(len(sketch)), sketch.numpy(), color=np.where(sketch > 0, PLUS, MINUS))
     right.set(title="The sketch", xlabel="bin", ylabel="sum", xticks=range(len(sketch)))
     return figure
 
@@ -182,6 +183,7 @@ def sketch_errors(errors: pd.DataFrame) -> Figure:
     sizes = np.unique(errors["out_features"])
     ax.plot(sizes, 100 * np.sqrt(2 / sizes), ":", color="0.4", label="√(2 / d)")
     ax.set(yscale="log", ylabel="RMS relative error, %", title="Squared distances between images")
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     _log_axis(ax, sizes, "compact dimension d")
     ax.legend()
     return figure
@@ -233,12 +235,12 @@ def energy_landscape(clouds: Mapping[str, Tensor], plus: Tensor, minus: Tensor) 
     steps = torch.linspace(-3, 3, 61, dtype=plus.dtype)
     plane = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1)
     votes = (plane @ plus) ** 2 - (plane @ minus) ** 2
-    limit = 1.4 * float(votes.abs().max())
+    limit, arrow = 1.4 * float(votes.abs().max()), {"arrowstyle": "<-", "color": "black"}
     for ax, (title, x) in zip(axes[0], clouds.items(), strict=True):
         ax.contourf(steps, steps, votes, levels=np.linspace(-limit, limit, 22), cmap=SIGNED)
         ax.scatter(*x.T, s=6, color="0.3")
         for name, u in {"u₊": plus, "u₋": minus}.items():
-            ax.annotate(name, (0, 0), (2.6 * u).tolist(), arrowprops={"arrowstyle": "<-"}, size=11)
+            ax.annotate(name, (0, 0), (2.6 * u).tolist(), arrowprops=arrow, size=11)
         ax.set(title=title, xlabel="channel 1", ylabel="channel 2", aspect="equal")
         ax.set(xlim=(-3, 3), ylim=(-3, 3))
     return figure
@@ -250,7 +252,7 @@ def _margins(ax: Axes, scores: Tensor, targets: Any, reach: float) -> None:
     for chosen, shade, name in ((own, PLUS, "own class"), (~own, MINUS, "other classes")):
         counts = np.histogram(scores.numpy()[chosen].clip(-reach, reach), edges)[0]
         ax.stairs(100 * counts / chosen.sum(), edges, fill=True, alpha=0.6, color=shade, label=name)
-    ax.axvspan(-1, 1, color="0.93", zorder=0, label="margin")
+    ax.axvspan(-1, 1, color="0.93", zorder=0)
     ax.set(xlabel="score", ylabel="share of the scores, %", xlim=(-reach, reach))
     ax.legend(loc="upper right", fontsize=7)
 
@@ -277,10 +279,11 @@ def penalty_curves(panels: Panels) -> Figure:
     figure, pairs = _side_by_side(panels, "What the penalty of Eq 9 changes")
     for ax, table in pairs:
         _penalty_curve(ax, table)
-        ax.lines[0].set_label("accuracy (95% interval)")
-        ax.plot(100 * table["overlap"].to_numpy(), "s--", ms=3, color="0.3", label="overlap")
-        ax.set_ylabel("%")
-        ax.legend(loc="center left")
+        ax.yaxis.label.set_color(color("lrbp"))
+        twin, overlap = ax.twinx(), 100 * table["overlap"].to_numpy()
+        twin.plot(overlap, "s--", ms=3, color="0.3")
+        twin.set(ylabel="overlap, % (dashed)", ylim=(0, max(1, 2 * overlap.max())))
+        twin.spines["right"].set_visible(True)
     return figure
 
 
@@ -294,13 +297,13 @@ def penalty_frame(
     left.set_yscale("function", functions=(lambda y: np.sqrt(np.abs(y)), np.square))
     left.set_yticks([0, 1, 5, 20, 50, 100])
     units, half = torch.nn.functional.normalize(factors, dim=1), factors.shape[2] / 2
-    cosines = middle.imshow((units.mT @ units).abs().mean(0), vmin=0, vmax=1)
-    figure.colorbar(cosines, label="mean |cosine|", shrink=0.8)
+    cosines = middle.imshow((units.mT @ units).abs().mean(0).numpy(), vmin=0, vmax=0.5)
+    figure.colorbar(cosines, label="mean |cosine|", shrink=0.8, extend="max")
     for line, axis in ((middle.axhline, middle.yaxis), (middle.axvline, middle.xaxis)):
         line(half - 0.5, color="white")
         axis.set_ticks([half / 2 - 0.5, 3 * half / 2 - 0.5], ["V₊", "V₋"])
     step = list(table["penalty"]).index(penalty)
-    middle.set_title(f"Overlap {table['overlap'].iloc[step]:.1%}")
+    middle.set_title(f"Overlap {table['overlap'].iloc[step]:.2%}")
     _penalty_curve(right, table)
     _ring(right, step, 100 * table["accuracy"].iloc[step])
     right.set_title(f"Accuracy {table['accuracy'].iloc[step]:.1%}")
