@@ -74,7 +74,7 @@ def settings(
         words += [first["dataset"]] * (table["dataset"].nunique() > 1)
         words += ["boxes"] * bool(first["boxes"]) + ["paper recipe"] * (first["recipe"] == "paper")
         words += [first["resize"]] * (table["resize"].nunique() > 1)
-        words += [f"{first['epochs']:g} epochs"] * bool(pd.notna(first["epochs"]))
+        words += [f"{first['epochs']:g} epochs"] if pd.notna(first["epochs"]) else []
         words += [f"seed {first['seed']}"] * bool(first["seed"])
         dataset = next((d for d in BENCHMARKS if first["dataset"].lower().startswith(d)), "cub")
         boxes = bool(first["boxes"]) or name == "Cars-224"  # whose files come cropped

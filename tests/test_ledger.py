@@ -1,0 +1,139 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import spearmanr
+
+from companion import results
+from companion.backbones import timm_name
+from companion.book import ledger, records, scoreboard, theme
+from companion.book.ledger import FAILS, HOLDS, NOT_CLAIMED, NOT_RUN, UNDECIDED
+from companion.methods import default_options
+
+
+def scored(right, start=0):
+    """Made-up results on 2,000 images, of which `right` in a row are right."""
+    correct = np.roll(np.arange(2000) < right, start)
+    return results.accuracy(correct) | {"correct": results.pack(correct)}
+
+
+def run(method, right, start=0, **changes):
+    row = {"dataset": "cub", "train": 9, "test": 2000, "boxes": False, "method": method}
+    row |= {"backbone": timm_name("vgg16"), "image_size": 448, "resize": "crop", "tune": "head"}
+    row |= {"recipe": "default", "epochs": None, "seed": 0, "flip": True, "head_megabytes": 1.0}
+    return row | default_options(method) | scored(right, start) | changes
+
+
+def verdicts(*runs, **tables):
+    (setting,) = ledger.settings("made up", pd.DataFrame(runs), tables)
+    return ledger.ledger(setting).set_index("claim")
+
+
+@pytest.mark.parametrize(
+    ("right", "start", "beats", "matches"),
+    [
+        (1650, 0, HOLDS, HOLDS),
+        (1600, 0, FAILS, HOLDS),
+        (1600, 300, UNDECIDED, UNDECIDED),
+        (1560, 0, FAILS, UNDECIDED),
+        (1500, 0, FAILS, FAILS),
+    ],
+)
+def test_verdicts_follow_the_paired_interval(right, start, beats, matches):
+    firsts = [run(method, right, start) for method in ("att-netvlad", "sketch")]
+    found = verdicts(*firsts, run("netvlad", 1600), run("bilinear", 1600))
+    gain = found.loc["Attention improves VLAD"]
+    assert gain["verdict"] == beats
+    assert (gain["ours"], gain["published"]) == pytest.approx(((right - 1600) / 2000, 0.037))
+    assert found.loc["Tensor Sketch matches bilinear", "verdict"] == matches
+    assert (found["verdict"] == NOT_RUN).sum() == len(found) - 2
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset", "published", "verdict"),
+    [("CUB-50", "cub", -0.008, NOT_CLAIMED), ("Cars-224", "cars224", 0.018, HOLDS)],
+)
+def test_gap_is_judged_where_the_paper_claims_it(name, dataset, published, verdict):
+    table = pd.DataFrame([run("gap", 1500), run("att-gap", 1600)]).assign(dataset=dataset)
+    (setting,) = ledger.settings(name, table)
+    row = ledger.ledger(setting).set_index("claim").loc["Attention improves GAP"]
+    assert (row["published"], row["verdict"]) == (pytest.approx(published), verdict)
+
+
+@pytest.mark.parametrize(
+    ("odd", "verdict"), [(1605, HOLDS), (1640, UNDECIDED), (1700, FAILS), (1500, FAILS)]
+)
+def test_flat_means_flat_in_both_directions(odd, verdict):
+    rights = dict.fromkeys(ledger.LAMBDAS, 1600) | {0.01: odd}
+    runs = [run("att-netvlad", n, attention_weight=w, flip=False) for w, n in rights.items()]
+    row = verdicts(*runs).loc["Accuracy is flat in λ"]
+    assert (row["verdict"], row["ours"]) == (verdict, (odd - 1600) / 2000)
+    assert verdicts(*runs[1:]).loc["Accuracy is flat in λ", "verdict"] == NOT_RUN
+
+
+def test_claims_about_the_cut_svm():
+    cells = [(8, 10, 20, 500), (8, 30, 25, 1200), (8, 100, 30, 1590), (2, 100, 40, 300)]
+    rows = [{"rank": r, "projection": m, "psnr": psnr} | scored(n) for r, m, psnr, n in cells]
+    grid = pd.DataFrame([*rows, {"rank": 10} | scored(1400)])
+    spectrum = pd.DataFrame({"mean": [1, 0.05, 0, -0.05, -0.8]})
+    tables = {"05_spectrum": spectrum, "05_ranks": grid, "08_grid": grid}
+    found = verdicts(run("bilinear", 1600, head_megabytes=30.0), run("lrbp", 1600), **tables)
+    assert found.tail(7)[["ours", "verdict"]].to_numpy().tolist() == [
+        [0.6, HOLDS],
+        [-0.1, FAILS],
+        [-0.005, HOLDS],
+        [pytest.approx(spearmanr(grid["psnr"][:4], grid["accuracy"][:4])[0]), FAILS],
+        [pytest.approx(1), HOLDS],
+        [0, HOLDS],
+        [60, FAILS],
+    ]
+    level = verdicts(run("bilinear", 2000), **{"08_grid": grid.assign(**scored(2000))})
+    assert level.loc["PSNR predicts accuracy over r and m", "verdict"] == UNDECIDED
+
+
+def test_recorded_runs_are_compared_only_within_a_setting(tmp_path, monkeypatch):
+    tuned = {"tune": "last-block", "epochs": 20}
+    runs = [run("netvlad", 1700, **tuned), run("att-netvlad", 1800, **tuned), run("netvlad", 1600)]
+    runs += [run("att-netvlad", 1500), run("att-netvlad", 9, words=8), run("netvlad", 9, seed=1)]
+    runs += [run("fc", 1000, image_size=224), run("fisher", 1400), run("netvlad", 9, backbone="x")]
+    results.write_table(pd.DataFrame(runs), tmp_path / "data/results/Set/results.csv")
+    published = records.resources() / "data/published.csv"
+    (tmp_path / "data/published.csv").write_bytes(published.read_bytes())
+    monkeypatch.setattr(records, "resources", lambda: tmp_path)
+    settings = ledger.recorded()
+    rows = pd.concat(map(ledger.ledger, settings))
+    assert rows.dropna(subset="ours")[["setting", "ours"]].to_numpy().tolist() == [
+        ["Set, frozen, 448 px", -0.05],
+        ["Set, frozen, 448 px", 0.2],
+        ["Set, last block tuned, 448 px, 20 epochs", 0.05],
+    ]
+    assert scoreboard.measured(settings, ["fc"]).to_numpy().tolist() == [["50.0 (47.8–52.2)"]]
+    assert scoreboard.readable(ledger.ledger(settings[0])).iloc[0].tolist()[1:3] == ["+3.7", "-5.0"]
+    figure = scoreboard.verdicts(rows)
+    assert [text.get_text() for text in figure.axes[0].texts] == list(rows["verdict"])
+    theme.render(figure)
+
+
+def test_gains_are_over_the_probe_of_the_same_backbone_and_size():
+    dino = {"backbone": timm_name("dinov2")}
+    runs = [run("bilinear", 1900, matrix_sqrt=True, reduce=64, **dino), run("probe", 1800, **dino)]
+    runs += [run("probe", 1000), run("lrbp", 1500), run("lrbp", 9, rank=2), run("gap", 9)]
+    table = scoreboard.gains(pd.DataFrame([*runs, run("bilinear", 9, image_size=224, **dino)]))
+    assert dict(
+        zip(table["backbone"] + ": " + table["model"], table["difference"], strict=True)
+    ) == {
+        "dinov2, 448 px: probe": 0,
+        "dinov2, 448 px: bilinear, reduce=64, matrix_sqrt": 0.05,
+        "vgg16, 448 px: probe": 0,
+        "vgg16, 448 px: lrbp": 0.25,
+    }
+    figure = scoreboard.over_the_probe(table, "made up")
+    assert figure.axes[1].lines[1].get_xydata().tolist() == [[25, 1]]
+    theme.render(figure)
+
+
+def test_the_published_tables_agree_where_they_overlap():
+    first = scoreboard.printed("nakka", "Table 1")
+    for source in ("Table 2", "Table 3", "Table 5"):
+        row = scoreboard.printed("nakka", source).loc["att-netvlad"]
+        assert row.to_dict() == first.loc["att-netvlad", row.index].to_dict()
+    assert scoreboard.printed("kong", "Table 2").loc["lrbp", "cub"] == "84.21"
