@@ -229,7 +229,7 @@ def predict(
     if overlays:
         table["overlay"] = [str(target) for target in targets]
     if output:
-        report.write_sheet(table, output)
+        results.write_table(table, output)
     else:
         click.echo(results.to_csv(table).encode(), nl=False)
     for i in runtime.progress(range(len(targets)), "Overlays"):

@@ -16,6 +16,7 @@ from companion.runtime import progress, share, sum_across
 
 # Takes the images' positions and four uniform draws for each; gives scores and attention's scores.
 Forward = Callable[[Rows, NDArray], tuple[Tensor, Tensor | None]]
+PLAIN = (0.0, 1.0, 0.0, 0.0)  # the draws that leave an image as it is
 
 
 def augment(pixels: Tensor, draws: NDArray) -> Tensor:
@@ -116,6 +117,15 @@ class Descent:
             self.optimizer.zero_grad()
         sum_across([totals])
         return (totals / len(positions)).tolist()
+
+    @torch.no_grad()
+    def scores(self, positions: Rows) -> Tensor:
+        """The scores of some images, neither mirrored nor cropped, on the CPU."""
+        with self.model.runtime.autocast():
+            batches = chunks(positions, self.piece)
+            return torch.cat(
+                [self.forward(b, np.tile(PLAIN, (len(b), 1)))[0] for b in batches]
+            ).cpu()
 
     def state(self) -> tuple[dict[str, Tensor], dict]:
         """The optimiser's tensors and the loss scale, for a checkpoint."""

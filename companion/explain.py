@@ -76,7 +76,7 @@ def evidence(head: Head, x: Tensor, token: Tensor | None, target: int) -> Tensor
     """
     if head.pooling is None:  # the score is the mean of the class's own map
         assert head.attention is not None
-        shares = lead(head.attention.maps(x), target) * head.scale.square() / x.shape[1]
+        shares = lead(head.attention.maps(head.attended(x)), target) / x.shape[1]
         return shares - shares.mean(1, keepdim=True)
     gates = x.new_ones(x.shape[:2], requires_grad=True)
     attention = head.attend(x)[1]

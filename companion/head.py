@@ -39,6 +39,7 @@ class Head(nn.Module):
         super().__init__()
         self.spec, classes = spec, len(spec.classes)
         self.relu = spec.options["relu"] and backbone.before_relu
+        self.attention_relu = spec.options.get("attention_relu") and backbone.before_relu
         self.token_alone = spec.method == "probe" and backbone.has_token
         self.token = spec.options["class_token"] and backbone.has_token and not self.token_alone
         dim = min(spec.options["reduce"] or backbone.dim, backbone.dim)
@@ -90,17 +91,18 @@ class Head(nn.Module):
         """The backbone's descriptors as the pooling sees them."""
         return self._prepare(x * self.scale)
 
+    def attended(self, x: Tensor) -> Tensor:
+        """The backbone's descriptors as the attention sees them."""
+        return (x * self.scale).relu_() if self.attention_relu else x * self.scale
+
     def attend(self, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """The attention's own class scores (Nakka Eq 4) and its weights (Eq 5), if there is any."""
-        if self.attention is None:
-            return None, None
-        logits, weights = self.attention(x)
-        return logits * self.scale.square(), weights  # the weights ignore the scale
+        return (None, None) if self.attention is None else self.attention(self.attended(x))
 
     def attention_scores(self, x: Tensor) -> Tensor:
         """The first result of `attend`, without the cost of the maps."""
         assert self.attention is not None
-        return self.attention.scores(x) * self.scale.square()
+        return self.attention.scores(self.attended(x))
 
     def embed(self, x: Tensor, token: Tensor | None, weights: Tensor | None) -> Tensor:
         """Pool the descriptors, with the weights that `attend` gave, into one vector [B, F]."""

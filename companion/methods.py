@@ -22,12 +22,11 @@ class Method:
     paper: str  # whose schedule `recipe="paper"` follows
     options: dict[str, Any] = field(default_factory=dict)
     start: Callable[..., None] | None = None
-    # The rate of the pooling's own parameters. Without one they stay at their start, and the
-    # classifier is an SVM.
-    rate: float | None = None
+    rate: float | None = None  # of the pooling's own parameters; None leaves them at their start
 
 
 BEFORE_RELU = {"relu": False}
+ATTENTION: dict[str, Any] = {"attention_relu": True}
 LOW_RANK = {"rank": 8, "projection": 100, "normalize": "pooled", "whiten": 0.5}
 MARGIN = {"loss": "hinge", "penalty": 1e-4}
 
@@ -35,7 +34,7 @@ METHODS = {
     "fc": Method(nn.AveragePool, "kong"),
     "fc-conv": Method(nn.AveragePool, "nakka"),
     "probe": Method(nn.AveragePool, "nakka"),
-    "attention": Method(None, "nakka"),
+    "attention": Method(None, "nakka", ATTENTION),
     "gap": Method(nn.AveragePool, "nakka"),
     "netbow": Method(
         nn.NetBoW, "nakka", {"words": 4096, "alpha": 100.0} | BEFORE_RELU, starts.kmeans
@@ -64,7 +63,7 @@ CHOICES = {
     "loss": ("hinge", "softmax"),
     "normalize": ("pooled", "descriptors", "none"),
 }
-SWITCHES = ("relu", "class_token", "matrix_sqrt")
+SWITCHES = ("relu", "attention_relu", "class_token", "matrix_sqrt")
 COUNTS = ("image_size", "epochs", "words", "out_features", "rank", "projection", "reduce", "seed")
 MAY_BE_ZERO = ("seed", "attention_weight", "penalty", "whiten")
 MAY_BE_NONE = ("epochs", "projection", "reduce")
@@ -120,7 +119,7 @@ def _checked(name: str, value: Any) -> Any:
 
 def default_options(method: str) -> dict[str, Any]:
     """Every option that a method takes, at its default."""
-    attention = {"attention_weight": 0.4} if method.startswith("att-") else {}
+    attention = ATTENTION | {"attention_weight": 0.4} if method.startswith("att-") else {}
     return COMMON | METHODS[method.removeprefix("att-")].options | attention
 
 
@@ -142,7 +141,7 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     elif chosen["recipe"] == "paper":
         settings |= {"tune": "last-block", "resize": "squash"}
         settings["image_size"] = 512 if data.name == "indoor" else 448
-        options |= BEFORE_RELU
+        options |= {name: False for name in ("relu", "attention_relu") if name in options}
     settings |= {name: value for name, value in chosen.items() if value is not None}
 
     for name in given.keys() - options.keys():

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from companion.methods import Spec
 
-EPOCHS = 12
+EPOCHS, STEPS = 6, 120  # the least that a joint stage gets on a frozen backbone
+TUNING_EPOCHS = 20
 SVM_LIMIT = 12_000  # training images; the kernel of this many takes 1.2 GB
 
 
@@ -22,7 +23,7 @@ class Stage:
     weight_decay: float = 0.0
     epsilon: float = 1e-8
     steps: tuple[float, int] | None = None  # (factor, every so many epochs); None is a cosine
-    calibrate: bool = False  # hold out a tenth for most epochs, to fit the temperature
+    calibrate: bool = False  # fit the temperature, on images held out from this stage
 
     def decay(self, epoch: float) -> float:
         """What multiplies the rates after `epoch` epochs."""
@@ -31,38 +32,49 @@ class Stage:
         return (1 + math.cos(math.pi * epoch / self.epochs)) / 2
 
 
-def _classifier_alone(spec: Spec, width: int, images: int) -> Stage:
-    """Fit the classifier to fixed embeddings: by an SVM, where the method and the size allow."""
-    if spec.row.rate is None and images <= SVM_LIMIT:
-        return Stage("svm", "svm", {"classifier": 1.0})
+def _epochs(spec: Spec, images: int) -> int:
+    """The length of the joint stage. A small set gets more epochs, to get enough steps."""
+    if spec.epochs or spec.tune != "head":
+        return spec.epochs or TUNING_EPOCHS
+    return max(EPOCHS, math.ceil(STEPS / math.ceil(images / Stage.batch)))
+
+
+def _classifier_rate(spec: Spec, width: int) -> dict[str, float]:
     # Adam moves every weight by about its rate, so a score moves with the root of the width.
-    rate = 1e-2 if spec.pooling == "lrbp" else 2 / math.sqrt(width)
-    loss = spec.options.get("loss", "softmax")
-    return Stage("classifier", "adam", {"classifier": rate}, spec.epochs or EPOCHS, loss)
+    return {"classifier": 3e-2 if spec.pooling == "lrbp" else 2 / math.sqrt(width)}
+
+
+def _classifier_alone(spec: Spec, width: int, images: int) -> Stage:
+    """Fit the classifier to vectors pooled once: by an SVM, where the method and the size allow."""
+    if spec.pooling != "lrbp" and images <= SVM_LIMIT:
+        return Stage("svm", "svm", {"classifier": 1.0}, calibrate=True)
+    epochs, loss = 3 * _epochs(spec, images), spec.options.get("loss", "softmax")
+    return Stage("classifier", "adam", _classifier_rate(spec, width), epochs, loss, calibrate=True)
 
 
 def _default(spec: Spec, width: int, images: int) -> list[Stage]:
-    epochs, tuned = spec.epochs or EPOCHS, spec.tune != "head"
+    epochs, tuned = _epochs(spec, images), spec.tune != "head"
     backbone = {"backbone": 3e-5} if tuned else {}
-    attention = Stage("attention", "adam", {"attention": 2e-3} | backbone, epochs, "attention")
+    # Attention's pre-training is cheap on a frozen backbone. On a tuned one it comes out of the
+    # epochs that the plain pooling gets, so that the two can be compared.
+    early = epochs // 4 if tuned and spec.attends else 0
+    found = []
+    if spec.attends:
+        rates = {"attention": 2e-2} | (backbone if early else {})
+        found.append(Stage("attention", "adam", rates, early or 2 * epochs, "attention"))
     if spec.method == "attention":
-        return [replace(attention, calibrate=True)]
+        rest = Stage("joint", "adam", {"attention": 5e-3} | backbone, epochs - early, "attention")
+        return [replace(found[0], calibrate=True), rest]
 
-    below = backbone | ({"attention": 2e-4} if spec.attends else {})
+    alone = _classifier_alone(spec, width, images)
+    if tuned or spec.pooling == "lrbp":  # a random classifier's gradients would undo a good start
+        found.append(alone)
+    below = backbone | ({"attention": 2e-3} if spec.attends else {})
     below |= {"pooling": spec.row.rate} if spec.row.rate else {}
-    last = _classifier_alone(spec, width, images)
-    # With a tuned backbone, attention's pre-training is part of the same budget of epochs.
-    early = math.ceil(epochs / 4) if tuned and spec.attends else 0
-    stages = [replace(attention, epochs=early or epochs)] if spec.attends else []
-    if tuned:  # a random classifier's gradients would undo the pretraining
-        stages.append(last)
     if below:
-        joint = _classifier_alone(spec, width, SVM_LIMIT + 1)
-        rest = max(1, epochs - early)
-        stages.append(replace(joint, name="joint", rates=joint.rates | below, epochs=rest))
-    if spec.row.rate is None:
-        stages.append(last)
-    return [*stages[:-1], replace(stages[-1], calibrate=True)]
+        rates, loss = _classifier_rate(spec, width) | below, spec.options.get("loss", "softmax")
+        found.append(Stage("joint", "adam", rates, epochs - early, loss))
+    return found if spec.pooling == "lrbp" else [*found, alone]
 
 
 def _nakka(spec: Spec, scenes: bool) -> list[Stage]:
@@ -96,7 +108,7 @@ def _kong(spec: Spec, width: int, images: int) -> list[Stage]:
         spec.attends
     ):  # neither paper has this pair; the backbone waits, as it does without attention
         stages.insert(0, replace(_nakka(spec, False)[0], rates={"attention": 1e-4}))
-    return [*stages, alone] if spec.row.rate is None else stages
+    return stages if spec.pooling == "lrbp" else [*stages, alone]
 
 
 def stages(spec: Spec, parts: set[str], width: int, images: int, scenes: bool) -> list[Stage]:

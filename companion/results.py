@@ -89,15 +89,14 @@ def to_csv(table: pd.DataFrame) -> str:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(to_csv(table), encoding="utf-8", newline="")
+        text = to_csv(table)  # without the byte-order mark, Excel takes UTF-8 for a code page
+        scratch.write_text(text, "utf-8" if text.isascii() else "utf-8-sig", newline="")
 
 
 def read_table(path: Path) -> pd.DataFrame:
     """What `write_table` wrote. Labels such as `007` and `NA` come back as they went in."""
     text = dict.fromkeys(("dataset", "label", "run", "version"), str)
-    table = pd.read_csv(
-        path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip"
-    )
+    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
     return table.replace("^'", "", regex=True)
 
 

@@ -27,18 +27,21 @@ def kernel(vectors: Embeddings) -> NDArray[np.float64]:
 
 
 def solve(
-    products: NDArray, targets: NDArray, classes: int, c: float
+    products: NDArray, targets: NDArray, classes: int, c: float, seen: NDArray[np.bool_]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each class's signed dual variables y·α [C, images], and its bias [C]."""
+    """Each class's signed dual variables y·α [C, images], and bias [C], from the `seen` images."""
     from sklearn import config_context  # a second to import, and prediction never needs it
     from sklearn.svm import SVC
 
     duals, biases = np.zeros((classes, len(targets))), np.zeros(classes)
 
+    rows = np.flatnonzero(seen)
+    products = products if seen.all() else products[np.ix_(rows, rows)]
+
     def one(target: int) -> None:
         with config_context(assume_finite=True):
-            svm = SVC(C=c, kernel="precomputed").fit(products, targets == target)
-        duals[target, svm.support_], biases[target] = svm.dual_coef_[0], svm.intercept_[0]
+            svm = SVC(C=c, kernel="precomputed").fit(products, targets[rows] == target)
+        duals[target, rows[svm.support_]], biases[target] = svm.dual_coef_[0], svm.intercept_[0]
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # libsvm releases the GIL
         list(progress(pool.map(one, range(classes)), "SVMs", classes))

@@ -17,7 +17,7 @@ from companion.backbones import fetch_weights
 from companion.datasets.table import Dataset, hold_out
 from companion.descent import Descent
 from companion.errors import InputError
-from companion.features import Rows, fingerprint
+from companion.features import fingerprint
 from companion.methods import specify
 from companion.model import Model
 from companion.nn import frobenius_hinge
@@ -79,25 +79,26 @@ class Run:
 
     def __init__(self, model: Model, data: Dataset, folder: str | Path | None) -> None:
         self.model, self.features = model, model.features(data.table).check(room=True)
-        split, targets = data.table["split"].to_numpy(), data.table["target"].to_numpy(np.int64)
-        self.rows, self.val = np.flatnonzero(split == "train"), np.flatnonzero(split == "val")
-        self.targets, self.all_targets = targets[self.rows], targets
+        split = data.table["split"].to_numpy()
+        self.rows = np.flatnonzero(split != "test")
+        self.targets = data.table["target"].to_numpy(np.int64)[self.rows]
+        self.val = split[self.rows] == "val"
         parts = {name for name, parameters in model.parts().items() if parameters}
         self.stages = recipes.stages(
             model.spec, parts, model.head.width, len(self.rows), scenes=data.name == "indoor"
         )
         self.path = None
         if folder is not None:  # named after all that shapes the run, so no other can resume it
-            seen = [(self.features.names[i], int(targets[i])) for i in (*self.rows, *self.val)]
-            facts = asdict(model.spec), self.stages, self.features.folder.name, len(self.rows), seen
-            name = fingerprint(*facts, model.backbone.halves()[1])
+            images = [self.features.names[row] for row in self.rows]
+            seen = self.features.folder.name, images, self.targets.tolist(), self.val.tolist()
+            name = fingerprint(asdict(model.spec), self.stages, seen, model.backbone.halves()[1])
             self.path = Path(folder).expanduser() / f"{model.spec.method}-{name}.safetensors"
 
     def finish(self) -> None:
         first, epoch, optimizer = self._resume()
         if first == len(self.stages):
             return
-        self.features.fill_together(np.concatenate([self.rows, self.val]))
+        self.features.fill_together(self.rows)
         pools = [stage.loss != "attention" for stage in self.stages]
         for index, stage in list(enumerate(self.stages))[first:]:
             self.clock = time.perf_counter()
@@ -120,10 +121,9 @@ class Run:
             return
         torch.default_generator.manual_seed(spec.seed)
         wanted = max(25_000, 10 * spec.options.get("words", 0))
-        each = min(model.backbone.locations, max(64, wanted // len(self.rows)))
-        rows = self.rows[torch.randperm(len(self.rows)).numpy()][
-            : wanted // each if pooling else 32
-        ]
+        rows = np.random.default_rng(spec.seed).permutation(self.rows[~self.val])
+        each = min(model.backbone.locations, max(64, wanted // len(rows)))
+        rows = rows[: wanted // each if pooling else 32]
         sample = []
         for (hidden,) in self.features.stream([0], rows):
             with model.runtime.autocast():
@@ -140,59 +140,51 @@ class Run:
         state = {name: tensor.cpu() for name, tensor in self.model.head.state_dict().items()}
         self.model.head.load_state_dict(runtime.from_first(state))
 
-    def _held_out(self, stage: Stage, share: float) -> NDArray[np.bool_]:
-        """The training images on which this stage fits the temperature, if it is to."""
-        if not stage.calibrate or len(self.val):
-            return np.zeros(len(self.rows), dtype=bool)
-        return hold_out(self.targets, share, self.model.spec.seed)
+    def _held_out(self, stage: Stage) -> NDArray[np.bool_]:
+        """The images on which this stage fits the temperature: `val`, or some training images."""
+        if self.val.any() or not stage.calibrate:
+            return self.val
+        return hold_out(self.targets, min(0.2, 1000 / len(self.rows)), self.model.spec.seed)
 
-    def _calibrate(self, scores: Tensor, targets: NDArray) -> float:
-        """Fit the temperature to the scores of unseen images, and give their accuracy."""
-        self.model.head.temperature.fill_(fit_temperature(scores, targets))
-        return float(np.mean(scores.argmax(1).numpy() == targets))
-
-    def _calibrate_on(self, rows: Rows) -> float:
-        return self._calibrate(self.model.raw_scores(self.features, rows), self.all_targets[rows])
+    def _calibrate(self, scores: Tensor, held: NDArray[np.bool_]) -> float:
+        """Fit the temperature to the scores of the held-out images, and give their accuracy."""
+        self.model.head.temperature.fill_(fit_temperature(scores, self.targets[held]))
+        return float(np.mean(scores.argmax(1).numpy() == self.targets[held]))
 
     def _solve_svm(self, stage: Stage) -> None:
-        head, targets = self.model.head, self.targets
-        classes, c = len(self.model.classes), self.model.spec.options["svm_c"]
-        vectors = self.model.embeddings(self.features, self.rows)
+        model, train, held = self.model, ~self.val, self._held_out(stage)
+        vectors = model.embeddings(self.features, self.rows)
         products = svm.kernel(vectors)
         self._require_finite(products.trace(), stage)
-        held, checked = self._held_out(stage, 0.2), None
+        problem = products, self.targets, len(model.classes), model.spec.options["svm_c"]
+        checked = None
         if held.any():
-            duals, biases = svm.solve(products[np.ix_(~held, ~held)], targets[~held], classes, c)
-            scores = products[np.ix_(held, ~held)] @ duals.T + biases
-            checked = self._calibrate(torch.from_numpy(scores), targets[held])
-        duals, biases = svm.solve(products, targets, classes, c)
-        assert head.classifier is not None
+            duals, biases = svm.solve(*problem, seen=~held)
+            checked = self._calibrate(torch.from_numpy(products[held] @ duals.T + biases), held)
+        duals, biases = svm.solve(*problem, seen=train)
+        assert model.head.classifier is not None
         weight, bias = svm.primal(vectors, duals, biases)
-        head.classifier.load_state_dict({"weight": weight, "bias": bias})
-        if len(self.val):
-            checked = self._calibrate_on(self.val)
+        model.head.classifier.load_state_dict({"weight": weight, "bias": bias})
         self._agree()
-        scores = products @ duals.T + biases
-        loss = frobenius_hinge(torch.from_numpy(scores), torch.from_numpy(targets)).item()
-        self._log(stage, 0, loss, float(np.mean(scores.argmax(1) == targets)), checked)
+        scores = torch.from_numpy(products @ duals.T + biases)[train]
+        truth = torch.from_numpy(self.targets[train])
+        accuracy = (scores.argmax(1) == truth).double().mean().item()
+        self._log(stage, 0, frobenius_hinge(scores, truth).item(), accuracy, checked)
 
     def _descend(self, index: int, first: int, optimizer: tuple[dict, dict]) -> None:
         model, stage = self.model, self.stages[index]
         descent = Descent(model, stage, self.features, self.rows, self.targets)
         if first:
             descent.restore(*optimizer)
-        held, rejoin = self._held_out(stage, 0.1), stage.epochs * 2 // 3
+        held = self._held_out(stage)
         for epoch in runtime.progress(range(first, stage.epochs), stage.name.capitalize()):
-            positions = np.flatnonzero(~held | (epoch >= rejoin))
             random = np.random.default_rng([model.spec.seed, index, epoch])
-            loss, accuracy = descent.epoch(epoch, positions, random)
-            self._require_finite(
-                loss + sum(p.detach().sum().item() for p in descent.parameters), stage
-            )
+            loss, accuracy = descent.epoch(epoch, np.flatnonzero(~held), random)
+            total = sum(parameter.detach().sum().item() for parameter in descent.parameters)
+            self._require_finite(loss + total, stage)
             checked = None
-            unseen = np.concatenate([self.val, self.rows[held & (epoch < rejoin)]])
-            if len(unseen) and (stage.loss != "attention" or model.head.pooling is None):
-                checked = self._calibrate_on(unseen)
+            if held.any():
+                checked = self._calibrate(descent.scores(np.flatnonzero(held)), held)
             self._log(stage, epoch, loss, accuracy, checked)
             if epoch + 1 < stage.epochs:
                 self._save(index, epoch + 1, descent.state())

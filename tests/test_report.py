@@ -10,8 +10,9 @@ import pytest
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 import companion
+from companion import results
 from companion.book import theme
-from companion.book.report import Report, assess, write_sheet
+from companion.book.report import Report, assess
 from companion.datasets.table import tabulate
 
 AWKWARD = ["$5 or $\\frac", "<img src=x>&amp;", "=1+1", "蛾"]
@@ -78,7 +79,7 @@ def test_the_matrix_is_legible_for_any_number_of_classes(count):
 
 
 def test_a_sheet_keeps_text_as_text_in_any_script(tmp_path):
-    write_sheet(pd.DataFrame({"label": ["=1+1", "蛾"]}), tmp_path / "a.csv")
+    results.write_table(pd.DataFrame({"label": ["=1+1", "蛾"]}), tmp_path / "a.csv")
     assert (tmp_path / "a.csv").read_bytes() == "\ufefflabel\n'=1+1\n蛾\n".encode()
 
 

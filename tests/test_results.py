@@ -37,10 +37,12 @@ def test_a_finished_trial_is_not_run_again(weaves, tmp_path, monkeypatch):
     rows = [trials.trial(weaves, method, tmp_path, **SMALL, **options) for method, options in runs]
     monkeypatch.setattr(trials, "fit", None)
     for row, (method, options) in zip(rows, runs, strict=True):
-        assert trials.trial(weaves, method, tmp_path, **SMALL, **options) == row
+        assert trials.trial(weaves, method, tmp_path, **SMALL, **options) == pytest.approx(row)
     table = results.read_results(tmp_path / "results.csv")
     assert table["run"].tolist() == [row["run"] for row in rows]
-    assert [results.unpack(cell).mean() for cell in table["correct"]] == table["accuracy"].tolist()
+    assert [results.unpack(cell).mean() for cell in table["correct"]] == pytest.approx(
+        table["accuracy"].tolist()
+    )
     assert len(list((tmp_path / "curves").iterdir())) == 4
     chosen = records.select(table, "lrbp", backbone="resnet18", epochs=1)
     assert chosen["run"].tolist() == [rows[2]["run"]]

@@ -11,16 +11,18 @@ from companion.errors import InputError
 
 def test_the_dual_solution_is_scikit_learns_linear_svm(monkeypatch):
     monkeypatch.setattr(embeddings, "BLOCK_ROWS", 16)
-    targets = np.arange(50) % 3
+    targets, seen = np.arange(50) % 3, np.arange(50) % 7 > 0
     z = (
         torch.randn(50, 20, generator=torch.Generator().manual_seed(0))
         + torch.eye(3, 20)[targets]
         + 2
     )
     vectors = embeddings.Embeddings(z.split(7), 50, z[:5].mean(0), runtime.choose("cpu", "float32"))
-    weight, bias = svm.primal(vectors, *svm.solve(svm.kernel(vectors), targets, 3, 0.5))
+    weight, bias = svm.primal(vectors, *svm.solve(svm.kernel(vectors), targets, 3, 0.5, seen))
     for target in range(3):
-        expected = SVC(kernel="linear", C=0.5).fit(z, targets == target).decision_function(z)
+        expected = (
+            SVC(kernel="linear", C=0.5).fit(z[seen], targets[seen] == target).decision_function(z)
+        )
         assert_close(
             z @ weight[target] + bias[target], torch.tensor(expected).float(), atol=1e-2, rtol=0
         )

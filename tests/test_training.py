@@ -191,7 +191,7 @@ def test_the_joint_loss_is_each_papers_equation(weaves):
 
     x, truth = torch.cat(list(model.descriptors(weaves.train))), torch.tensor(targets)
     hinge = (1 - (2 * F.one_hot(truth) - 1) * model.head(x)).relu().sum(1).mean()
-    attention = F.cross_entropy(model.head.attention.maps(x * model.head.scale).mean(1), truth)
+    attention = F.cross_entropy(model.head.attention.maps(model.head.attended(x)).mean(1), truth)
     assert_close(found, hinge + 0.7 * attention + 0.3 / 2 * model.head.pooling.penalty())
 
 

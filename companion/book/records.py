@@ -34,7 +34,7 @@ def select(table: pd.DataFrame, method: str, **overrides: Any) -> pd.DataFrame:
     wanted |= {"flip": True} | default_options(method) | overrides
     for name, value in wanted.items():
         if value is None:
-            rows = rows[rows[name].isna()]
+            rows = rows[rows[name].isna()] if name in rows else rows
         elif value is not ...:
             rows = rows[rows[name] == (timm_name(value) if name == "backbone" else value)]
     return rows

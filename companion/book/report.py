@@ -158,10 +158,10 @@ class Report:
     def write(self, folder: str | Path) -> Path:
         """Write the tables as CSV and a page that needs no other file, and give the page's path."""
         folder = Path(folder).expanduser()
-        write_sheet(self.predictions, folder / "predictions.csv")
-        write_sheet(self.per_class(), folder / "classes.csv")
-        write_sheet(self.confusions(), folder / "confusion.csv")
-        write_sheet(self.model.history, folder / "curves.csv")
+        results.write_table(self.predictions, folder / "predictions.csv")
+        results.write_table(self.per_class(), folder / "classes.csv")
+        results.write_table(self.confusions(), folder / "confusion.csv")
+        results.write_table(self.model.history, folder / "curves.csv")
         with _themed(), atomic(folder / "index.html") as scratch:
             scratch.write_text(self._page(), encoding="utf-8")
         return folder / "index.html"
@@ -219,13 +219,6 @@ def assess(model: Model, data: Dataset) -> Report:
 def interval(row: Mapping[str, Any]) -> str:
     """An `accuracy` with its `low` and `high`, in words."""
     return f"{row['accuracy']:.1%} (95% interval {row['low']:.1%} to {row['high']:.1%})"
-
-
-def write_sheet(table: pd.DataFrame, path: Path) -> None:
-    """Save a table for a spreadsheet. Excel reads UTF-8 only after a byte-order mark."""
-    text = results.to_csv(table)
-    with atomic(path) as scratch:
-        scratch.write_text(text, encoding="ascii" if text.isascii() else "utf-8-sig", newline="")
 
 
 def write_overlay(model: Model, image: str | Path, label: str, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Soft assignment to a codebook: NetVLAD and NetBoW (Nakka & Salzmann 2018, Secs. 3.1, 3.3).
 
-Both run in at least float32, even under autocast: with α = 100 the assignment's logits reach the
-hundreds, where bfloat16 is spaced a whole unit apart.
+NetVLAD runs in at least float32, even under autocast: a residual is a small difference of large
+sums, and bfloat16 moves the result by 8% on VGG's descriptors. It moves NetBoW's by 0.3%.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ from companion.nn.descriptors import (
     sum_to_one,
 )
 from companion.nn.normalize import inverse_length, root_normalize, unit
-from companion.nn.precision import as_output, matmul, widen
+from companion.nn.precision import as_output, matmul, narrow, widen
 
 
 def sharp_softmax(logits: Tensor) -> Tensor:
@@ -50,8 +50,11 @@ class _Codewords(nn.Module):
 
     def assign(self, x: Tensor) -> Tensor:
         """aₖ(x̂ᵢ) = softmaxₖ(sₖᵀx̂ᵢ + hₖ) for x̂ = x / ‖x‖ (Eq. 8): [B, N, K], in at least float32."""
-        x = unit(widen(as_descriptors(x, self.dim)))
-        return sharp_softmax(matmul(x, self.slopes.T) + self.offsets)
+        x, slopes = narrow(as_descriptors(x, self.dim)), widen(self.slopes)
+        # With α = 100 the logits reach the hundreds, where bfloat16 is spaced a whole unit apart.
+        # A softmax ignores what they all share, so the mean slope is taken out first.
+        along = matmul(x, (slopes - slopes.mean(0)).T)
+        return sharp_softmax(torch.addcmul(widen(self.offsets), along, inverse_length(widen(x))))
 
 
 class NetBoW(_Codewords):
