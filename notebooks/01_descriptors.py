@@ -52,7 +52,9 @@ data = study.data
 
 # %%
 shown = data.train[data.train["target"] < 3].groupby("target").head(6).sort_values("target")
-study.show(plots.gallery(figures.views(shown), list(shown["label"])), "01_examples")
+columns = shown["target"].value_counts().max()
+figure = plots.gallery(figures.views(shown), list(shown["label"]), columns=columns)
+study.show(figure, "01_examples")
 data
 
 # %% [markdown]

@@ -323,7 +323,7 @@ book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 # %% [markdown]
 # At small $\alpha$ the cells melt together, and every block sees the same mean (exercise 1). At
 # large $\alpha$ the assignment is hard and passes back almost no gradient (exercise 2). The useful
-# values lie between: most descriptors have a clear home, and those near a border have two.
+# values lie between: a descriptor is shared among a few nearby codewords, and no others.
 #
 # The right-hand curve can stay below 1 long after the cells look sharp. A cell that an image leaves
 # empty has a block of zeros in hard VLAD. In soft VLAD it receives a trace of the descriptors

@@ -56,8 +56,8 @@ data = study.data
 model = study.fit("attention")
 rows = figures.examples(data.test, 6, study.settings.seed)
 images, labels = figures.views(rows, model.spec.resize), list(rows["label"])
-seen = torch.cat(list(model.descriptors(rows)))
-_, weights = model.head.attend(seen)
+seen = model.head.attended(torch.cat(list(model.descriptors(rows))))
+_, weights = model.head.attention(seen)
 study.show(figures.overlays(images, labels, weights), "03_weights")
 
 # %% [markdown]
@@ -83,7 +83,8 @@ study.show(figures.overlays(images, labels, weights), "03_weights")
 # A product acts like an *and*: it is large only where both factors are. A sum could not do this,
 # for $u^\top x_i + t_c^\top x_i$ is just another linear filter. In the paper, $u$ is $w_{ca}$ and
 # the $t_c$ are the columns of $W_{cs}$. Together they are a $1 \times 1$ convolution with $C + 1$
-# outputs, which reads VGG's descriptors before their ReLU.
+# outputs. The paper applies it to VGG's descriptors before their ReLU, and so does the `paper`
+# profile; otherwise the option `attention_relu` decides.
 #
 # To train the filters, average each map into a class score $f_c$, and turn the scores into
 # probabilities with a softmax:
@@ -275,8 +276,8 @@ assert_close(small(hopeless)[1][0], eq_5(small.maps(hopeless)[0]))
 
 # %%
 points = seen.flatten(0, 1).cpu()
-points = points[torch.randperm(len(points))[:200]]
-responses = torch.randn(500, 9, channels) @ points.T  # 500 draws of u and eight filters t
+points = points[torch.randperm(len(points))[:100]]
+responses = torch.randn(2000, 9, channels) @ points.T  # many draws of u and eight filters t
 best_so_far = (responses[:, :1] * responses[:, 1:]).cummax(1).values
 counts = torch.arange(1, 9)
 

@@ -102,7 +102,7 @@ study.show(diagram, "04_architecture")
 # there. As before, each block is scaled to unit length, and then the whole vector $v$. Uniform
 # weights give back Eq. 2 divided by $N$, which the normalisation cannot tell from Eq. 2 itself.
 #
-# In our reading, VLAD sees the descriptors at unit length, while attention sees them as they come,
+# In our reading, VLAD sees the descriptors at unit length, while attention keeps their lengths,
 # and so can make use of how strongly a place responds.
 
 # %%
@@ -278,7 +278,7 @@ geometry = pd.DataFrame(
 )
 study.keep(geometry, "04_geometry")
 recorded = {f"Recorded: {run}": table for run, table in records.recorded("04_geometry").items()}
-tables = {f"Live: {data.name}": geometry} | recorded
+tables = {figures.live_title(data): geometry} | recorded
 pd.concat({title: table.set_index("weights") for title, table in tables.items()}).round(3)
 
 # %% [markdown]
@@ -386,7 +386,7 @@ for title, table in sweeps.items():
 #
 # The slider shows that pull. The upper row has the weights at each $\lambda$. The lower row has
 # their change from the smallest $\lambda$, red for more and blue for less, with the share of the
-# total weight that has moved. Its colours are stretched to each image's largest change, so read the
+# total weight that has moved. Its colours are stretched to suit each image's changes, so read the
 # number for the size of the effect.
 
 

@@ -46,6 +46,12 @@ def as_maps(values: Tensor) -> NDArray:
     return values.detach().cpu().unflatten(-1, (side, side)).numpy()
 
 
+def live_title(data: Dataset) -> str:
+    """What heads the numbers of this run."""
+    kind = "synthetic" if data.name == "specimens" else f"{len(data.classes)} classes"
+    return f"Live: {data.name} ({kind})"
+
+
 def panels(
     data: Dataset, live: pd.DataFrame, published: pd.DataFrame, name: str | None = None
 ) -> dict[str, pd.DataFrame]:
@@ -54,7 +60,7 @@ def panels(
     The recorded tables are those kept as `name`, or else the default runs of the live methods. The
     published rows are those nearest to `data`: its own if there are any, else CUB's without boxes.
     """
-    found = {f"Live: {data.name}" + (" (synthetic)" if data.name == "specimens" else ""): live}
+    found = {live_title(data): live}
     for run, table in records.recorded(name or "results").items():
         if name is None:
             rows = pd.concat([records.select(table, method) for method in live["method"]])
@@ -243,7 +249,8 @@ def cell_geometry(residuals: Tensor, shares: Mapping[str, Tensor]) -> Figure:
             _arrow(ax, np.zeros(2), (sums[name][i] @ plane).numpy(), shade)
             ax.plot([], [], "o", color=shade, label=f"image {i + 1}")
         ax.plot(0, 0, "*", color="black", markersize=11, label="codeword")
-        ax.set(xlim=(-1.1, 1.1), ylim=(-1.1, 1.1), aspect="equal", xlabel="first direction")
+        ax.update_datalim((sums[name] @ plane).numpy())  # arrows do not count towards the limits
+        ax.set(aspect="equal", xlabel="first direction")
         ax.set_title(f"{name}: cosine {sums[name][0] @ sums[name][1]:.2f}")
     axes[0].set_ylabel("second direction")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
@@ -289,6 +296,7 @@ def lambda_sweeps(tables: Mapping[str, pd.DataFrame]) -> Figure:
     for ax, (title, table) in zip(axes[0], tables.items(), strict=True):
         _against_lambda(ax, table)
         ax.set_title(fill(title, 30))
+        ax.label_outer()
     axes[0, 0].legend()
     return figure
 
@@ -301,7 +309,7 @@ def lambda_frame(
     grid = figure.add_gridspec(2, len(images) + 1, width_ratios=[1] * len(images) + [1.9])
     least = min(maps)
     changes = {value: weights - maps[least] for value, weights in maps.items()}
-    limits = torch.stack(list(changes.values())).abs().amax((0, 2))
+    limits = torch.stack(list(changes.values())).abs().amax(0).quantile(0.98, dim=-1)
     for i, image in enumerate(images):
         above, below = figure.add_subplot(grid[0, i]), figure.add_subplot(grid[1, i])
         change = changes[weight][i]
