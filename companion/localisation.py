@@ -53,7 +53,8 @@ class Removal:
 
     def after(self, removed: int) -> Image.Image:
         """The view without its first `removed` superpixels."""
-        return Image.fromarray(np.where((self.turns < removed)[..., None], self.fill, self.image))
+        gone = (self.turns < removed)[..., None]
+        return Image.fromarray(np.where(gone, self.fill, np.asarray(self.image)))
 
 
 def superpixels(image: Image.Image, count: int) -> NDArray[np.intp]:
@@ -205,7 +206,7 @@ def deletion(
         first += len(x)
     return pd.DataFrame(
         {"order": name, "removed": share}
-        | results.accuracy(found == truth, data.test_weights)
-        | {"correct": results.pack(found == truth)}
+        | results.accuracy(truth == found, data.test_weights)
+        | {"correct": results.pack(truth == found)}
         for (name, share), found in guesses.items()
     )

@@ -7,7 +7,7 @@ from companion import results
 from companion.backbones import timm_name
 from companion.book import ledger, records, scoreboard, theme
 from companion.book.ledger import FAILS, HOLDS, NOT_CLAIMED, NOT_RUN, UNDECIDED
-from companion.methods import default_options
+from companion.methods import default_options, specify
 
 
 def scored(right, start=0):
@@ -111,6 +111,15 @@ def test_recorded_runs_are_compared_only_within_a_setting(tmp_path, monkeypatch)
     figure = scoreboard.verdicts(rows)
     assert [text.get_text() for text in figure.axes[0].texts] == list(rows["verdict"])
     theme.render(figure)
+
+
+def test_the_papers_own_recipe_gets_its_verdicts(weaves):
+    specs = [specify(weaves, method, recipe="paper") for method in ("att-netvlad", "attention")]
+    runs = [
+        run(spec.method, right, tune=spec.tune, recipe=spec.recipe, **spec.options)
+        for spec, right in zip(specs, (1700, 1600), strict=True)
+    ]
+    assert verdicts(*runs).loc["Attentional VLAD beats attention alone", "verdict"] == HOLDS
 
 
 def test_gains_are_over_the_probe_of_the_same_backbone_and_size():

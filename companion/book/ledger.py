@@ -43,8 +43,8 @@ class Setting:
         free = dict.fromkeys(("backbone", "tune", "recipe", "epochs", "seed"), ...)
         if self.rows["tune"].iloc[0] != "head":  # a tuned run may have chosen its own rate
             free["rate"] = ...
-        if self.rows["recipe"].iloc[0] == "paper":  # which also sets the ReLU
-            free["relu"] = ...
+        if self.rows["recipe"].iloc[0] == "paper":  # which also sets the ReLUs
+            free |= {"relu": ..., "attention_relu": ...}
         return records.select(self.rows, method, **free | options).tail(1)
 
     def cut(self, name: str, rank: int, projection: int | None) -> pd.DataFrame:

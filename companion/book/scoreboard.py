@@ -33,7 +33,8 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
         if probes.empty:
             continue
         probe = probes.iloc[-1]
-        for row in pd.concat([probes.tail(1), rows.drop(probes.index)]).to_dict("records"):
+        others = rows.drop(probes.index).sort_values("accuracy")
+        for row in pd.concat([probes.tail(1), others]).to_dict("records"):
             defaults = default_options(row["method"]).items()
             changed = {k: row[k] for k, v in defaults if pd.notna(row.get(k)) and row[k] != v}
             ours = row["method"].endswith(("probe", "bilinear", "lrbp")) and set(changed) <= BEYOND

@@ -93,7 +93,7 @@ def parts(tables: Mapping[str, pd.DataFrame]) -> Figure:
             ax.plot(rows["lift"], y, "os"[shift], color=shade, ms=4, label=name)
         ax.axvline(1, color="0.6", linewidth=0.8)
         ax.set_yticks(range(len(order)), order)
-        ax.set(xlabel="value at the part ÷ map's mean (95% interval)", xlim=(0, None))
+        ax.set(xlabel="lift (95% interval)", xlim=(0, None))
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
