@@ -27,7 +27,7 @@ class Method:
 
 BEFORE_RELU = {"relu": False}
 ATTENTION: dict[str, Any] = {"attention_relu": True}
-LOW_RANK = {"rank": 8, "projection": 100, "normalize": "pooled", "whiten": 0.5}
+LOW_RANK = {"rank": 8, "projection": 100, "normalize": "pooled"}
 MARGIN = {"loss": "hinge", "penalty": 1e-4}
 
 METHODS = {
@@ -46,7 +46,7 @@ METHODS = {
     "bilinear": Method(nn.BilinearPool, "kong", {"matrix_sqrt": False}),
     "maclaurin": Method(nn.RandomMaclaurin, "kong", {"out_features": 8192}),
     "sketch": Method(nn.TensorSketch, "kong", {"out_features": 8192}),
-    "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 1e-3),
+    "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 3e-3),
 }
 BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that attention could weigh
 NAMES = ("auto", *METHODS, *(f"att-{name}" for name in METHODS if name not in BASELINES))
@@ -65,7 +65,7 @@ CHOICES = {
 }
 SWITCHES = ("relu", "attention_relu", "class_token", "matrix_sqrt")
 COUNTS = ("image_size", "epochs", "words", "out_features", "rank", "projection", "reduce", "seed")
-MAY_BE_ZERO = ("seed", "attention_weight", "penalty", "whiten")
+MAY_BE_ZERO = ("seed", "attention_weight", "penalty")
 MAY_BE_NONE = ("epochs", "projection", "reduce")
 
 

@@ -49,7 +49,8 @@ def _classifier_alone(spec: Spec, width: int, images: int) -> Stage:
     if spec.pooling != "lrbp" and images <= SVM_LIMIT:
         return Stage("svm", "svm", {"classifier": 1.0}, calibrate=True)
     epochs, loss = 3 * _epochs(spec, images), spec.options.get("loss", "softmax")
-    return Stage("classifier", "adam", _classifier_rate(spec, width), epochs, loss, calibrate=True)
+    rates = {"classifier": 0.1} if spec.pooling == "lrbp" else _classifier_rate(spec, width)
+    return Stage("classifier", "adam", rates, epochs, loss, calibrate=True)
 
 
 def _default(spec: Spec, width: int, images: int) -> list[Stage]:

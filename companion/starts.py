@@ -44,20 +44,16 @@ def mixture(layer: FisherVector, sample: Tensor, options: dict) -> None:
     layer.start(*(torch.tensor(a).float() for a in (gmm.weights_, gmm.means_, gmm.covariances_)))
 
 
-def principal_axes(sample: Tensor, count: int, whiten: float = 0.0) -> Tensor:
+def principal_axes(sample: Tensor, count: int) -> Tensor:
     """The leading axes [D, count] of uncentred PCA: those that keep most of a Gram matrix.
 
-    Each is divided by its spread to the power `whiten`, and together they give a projected
-    descriptor the mean square 1.
+    They are scaled together, so that a projected descriptor has the mean square 1.
     """
     values, vectors = torch.linalg.eigh((sample.T @ sample).double() / len(sample))
-    values, vectors = values.flip(0)[:count], vectors.flip(1)[:, :count]
-    values = values.clamp_min(1e-4 * values[0] + 1e-12)
-    gains = values ** (-whiten / 2)
-    return (vectors * gains / (gains.square() * values).mean().sqrt()).float()
+    return (vectors[:, -count:].flip(1) / values[-count:].mean().clamp_min(1e-12).sqrt()).float()
 
 
 def pca(layer: LowRankBilinear, sample: Tensor, options: dict) -> None:
     if options["projection"] is not None:
         seen = signed_sqrt(sample) if options["normalize"] == "descriptors" else sample
-        layer.start(principal_axes(seen, options["projection"], options["whiten"]))
+        layer.start(principal_axes(seen, options["projection"]))

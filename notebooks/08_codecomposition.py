@@ -305,8 +305,7 @@ print(f"At m = {at}:", ", ".join(f"{name} {share[at - 1]:.0f}%" for name, share 
 # %% [markdown]
 # No curve can rise above the best one, and a random subspace keeps about $m / D$. The height of the
 # PCA curve between them is the head start. The rest is left to training, since LRBP goes on to
-# learn $P$ with everything else. The package adds one thing of its own: its option `whiten` shrinks
-# the strongest axes at the start, so that they do not swamp the others in the pooled matrix.
+# learn $P$ with everything else.
 #
 # ## Table 1: what each model costs
 #
