@@ -39,6 +39,7 @@ def accuracies(panels: Mapping[str, pd.DataFrame], methods: Sequence[str] | None
         ax.set(title=fill(title, 32), xlabel=label, ylim=(len(order) - 0.5, -0.8))
         ax.set_yticks(range(len(order)), order)
         ax.margins(x=0.12)
+        ax.locator_params(axis="x", nbins=4)
         ax.grid(axis="y", color="0.93")
     return figure
 

@@ -33,8 +33,10 @@ def select(table: pd.DataFrame, method: str, **overrides: Any) -> pd.DataFrame:
     wanted = {"backbone": "vgg16", "tune": "head", "recipe": "default", "epochs": None, "seed": 0}
     wanted |= {"flip": True} | default_options(method) | overrides
     for name, value in wanted.items():
-        if value is None:
-            rows = rows[rows[name].isna()] if name in rows else rows
+        if name not in rows:  # a setting that no row has is left out of the file
+            rows = rows if value in (None, ...) else rows[:0]
+        elif value is None:
+            rows = rows[rows[name].isna()]
         elif value is not ...:
             rows = rows[rows[name] == (timm_name(value) if name == "backbone" else value)]
     return rows
