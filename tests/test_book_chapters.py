@@ -1,8 +1,11 @@
 """What every committed chapter must be. Running them is nbval's job."""
 
+import os
 import re
+import shutil
 
 import pytest
+from jupytext import TextFileContentsManager
 
 from companion.book import chapters
 from companion.book.settings import NAMES
@@ -27,6 +30,14 @@ def test_the_chapters_are_numbered_without_a_gap_and_each_is_a_pair():
 @each_chapter
 def test_the_pair_agrees(source):
     assert cells(source.with_suffix(".ipynb")) == cells(source), "run ci/refresh.py"
+
+
+@each_chapter
+def test_jupyterlab_opens_a_notebook_that_is_newer_than_its_script(source, tmp_path):
+    os.utime(shutil.copy(source, tmp_path), (0, 0))
+    shutil.copy(source.with_suffix(".ipynb"), tmp_path)
+    opened = TextFileContentsManager(root_dir=str(tmp_path)).get(f"{source.stem}.ipynb")
+    assert opened["content"].metadata.jupytext.formats == "ipynb,py:percent"
 
 
 @each_chapter

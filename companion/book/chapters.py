@@ -1,12 +1,14 @@
 """Where the chapters are, and how their files are read, written and copied."""
 
+import json
 import shutil
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import jupytext
-import nbformat
 from nbformat import NotebookNode
+from nbformat.v4.rwbase import split_lines
 
 from companion.book.settings import assigned_names
 from companion.errors import unknown
@@ -60,8 +62,11 @@ def write(notebook: NotebookNode, path: Path) -> None:
         for output in list(cell.get("outputs", ())):
             if output.get("data", {}).pop(WIDGET_VIEW, None) and "text/html" not in output.data:
                 cell.outputs.remove(output)
+    # nbformat would sort the keys of a cell's metadata. jupytext would then find that the pair
+    # differs, and refuse to open a notebook that is newer than its script.
+    text = json.dumps(split_lines(deepcopy(notebook)), indent=1, ensure_ascii=False)
     with atomic(path) as scratch:
-        nbformat.write(notebook, scratch)
+        scratch.write_text(f"{text}\n", encoding="utf-8")
 
 
 def copy_to(folder: Path) -> None:
