@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.nn import functional as F
 from torch.testing import assert_close
 
@@ -266,4 +267,5 @@ def test_a_bad_setting_is_named_before_any_work(
 def test_a_loss_that_turns_nan_stops_the_run_and_spares_the_checkpoint(weaves, tmp_path):
     with pytest.raises(InputError, match="NaN or infinite"):
         companion.fit(weaves, "attention", rate=1e30, epochs=4, checkpoints=tmp_path, **SMALL)
-    assert not list(tmp_path.iterdir())
+    (last,) = tmp_path.iterdir()
+    assert all(tensor.isfinite().all() for tensor in load_file(last).values())
