@@ -55,9 +55,9 @@ class TrainingCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and not set(args) & set(ctx.help_option_names):
-            from companion.methods import NAMES, default_options
+            from companion.methods import default_options, method_names
 
-            names = {name for m in NAMES if m != "auto" for name in default_options(m)}
+            names = {name for method in method_names() for name in default_options(method)}
             for name in sorted(names - {parameter.name for parameter in self.params}):
                 flag = f"--{name.replace('_', '-')}"
                 self.params.append(click.Option([flag], expose_value=False, callback=_take_option))

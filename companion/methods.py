@@ -49,12 +49,11 @@ METHODS = {
     "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 3e-3),
 }
 BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that attention could weigh
-NAMES = ("auto", *METHODS, *(f"att-{name}" for name in METHODS if name not in BASELINES))
 
 # What every method takes. `reduce` is a fixed PCA before the pooling; `rate` scales every rate.
 COMMON = {"relu": True, "class_token": False, "reduce": None, "rate": 1.0, "svm_c": 10.0}
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 448}
-AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 384}
+AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 128}
 
 CHOICES = {
     "tune": TUNES,
@@ -117,6 +116,11 @@ def _checked(name: str, value: Any) -> Any:
     return int(value) if whole else float(value)
 
 
+def method_names() -> list[str]:
+    """Every method but `auto`, which stands for one of them."""
+    return [*METHODS, *(f"att-{name}" for name in METHODS if name not in BASELINES)]
+
+
 def default_options(method: str) -> dict[str, Any]:
     """Every option that a method takes, at its default."""
     attention = ATTENTION | {"attention_weight": 0.4} if method.startswith("att-") else {}
@@ -125,8 +129,8 @@ def default_options(method: str) -> dict[str, Any]:
 
 def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     """Fill in every setting that `given` leaves out or at None, and check them all."""
-    if method not in NAMES:
-        raise unknown("method", method, NAMES)
+    if method not in (known := ["auto", *method_names()]):
+        raise unknown("method", method, known)
     settings: dict[str, Any] = {"backbone": "vgg16", "image_size": 448, "resize": "crop"}
     settings |= {"tune": "head", "recipe": "default", "epochs": None, "seed": 0}
     chosen = {name: given.pop(name, None) for name in settings}

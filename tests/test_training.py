@@ -11,7 +11,7 @@ import companion
 from companion import recipes, training
 from companion.descent import Descent, augment
 from companion.errors import InputError
-from companion.methods import NAMES, specify
+from companion.methods import method_names, specify
 
 SMALL = {"backbone": "resnet18", "image_size": 64}
 
@@ -22,7 +22,7 @@ def small(method):
     return next((options for name, options in sizes.items() if name in method), {})
 
 
-@pytest.mark.parametrize("method", NAMES)
+@pytest.mark.parametrize("method", ["auto", *method_names()])
 def test_every_method_learns(weaves, method):
     backbone = "vgg16" if method.startswith("fc") else "resnet18"
     model = companion.fit(
@@ -42,7 +42,7 @@ def test_every_pooling_takes_a_transformers_tokens(weaves):
 
 def test_auto_is_the_default_and_is_kept_resolved(weaves):
     model = companion.fit(weaves, image_size=56)
-    assert model.spec.method in NAMES[1:]
+    assert model.spec.method in method_names()
     assert "dinov2" in model.spec.backbone
     assert model.score(weaves) > 0.9
 
@@ -175,7 +175,9 @@ def test_the_paper_recipes_hold_what_the_papers_state(weaves):
 
 
 @pytest.mark.parametrize("options", [{}, {"tune": "last-block"}, {"recipe": "paper"}])
-@pytest.mark.parametrize("pooling", [name[4:] for name in NAMES if name.startswith("att-")])
+@pytest.mark.parametrize(
+    "pooling", [name[4:] for name in method_names() if name.startswith("att-")]
+)
 def test_attention_buys_no_other_solver_and_no_more_epochs(weaves, pooling, options):
     both = [plan(weaves, method, **options)[1] for method in (pooling, f"att-{pooling}")]
     assert both[0][-1].solver == both[1][-1].solver
