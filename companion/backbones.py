@@ -4,6 +4,7 @@ import copy
 from functools import lru_cache
 from pathlib import Path
 from pickle import UnpicklingError
+from typing import Any
 
 import timm
 import torch
@@ -69,16 +70,16 @@ class Body(nn.Module):
         return x.movedim(-1, 1) if getattr(self.net, "output_fmt", None) == "NHWC" else x
 
 
-def _detach_last_block(net: nn.Module) -> nn.Module | None:
+def _detach_last_block(net: Any) -> nn.Module | None:
     """Take the last block out of `net` and return it, for the families whose layout we know."""
     block: nn.Module | None = None
     if isinstance(net, VGG):
         pools = [i for i, layer in enumerate(net.features) if isinstance(layer, nn.MaxPool2d)]
         # Stop before the last ReLU and pooling: both papers start from there.
         block, net.features = net.features[pools[-2] + 1 : -2], net.features[: pools[-2] + 1]
-        net.pre_logits = nn.Identity()
+        del net.pre_logits
     elif isinstance(net, ResNet):
-        block, net.layer4 = net.layer4, nn.Identity()
+        block, net.layer4 = net.get_submodule("layer4"), nn.Identity()
     elif isinstance(net, ConvNeXt):
         block, net.stages = nn.Sequential(net.stages[-1], net.norm_pre), net.stages[:-1]
         net.norm_pre = nn.Identity()
@@ -97,7 +98,7 @@ def _usable(net: nn.Module, size: int) -> int:
 def _build(name: str, size: int, dense: str | None, weights: Path | None) -> tuple[nn.Module, ...]:
     source = {"file": str(weights), "custom_load": False} if weights else None
     try:
-        net = timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=source)
+        net: Any = timm.create_model(name, bool(weights), pretrained_cfg_overlay=source)
     except (RuntimeError, SafetensorError, UnpicklingError) as error:
         raise InputError(f"{weights} does not hold timm's weights for {name}.") from error
     net.reset_classifier(0)

@@ -30,8 +30,8 @@ def select(table: pd.DataFrame, method: str, **overrides: Any) -> pd.DataFrame:
     rows = table[table["method"] == method]
     if rows.empty:
         return rows
-    wanted = {"backbone": "vgg16", "tune": "head", "recipe": "default", "epochs": None, "seed": 0}
-    wanted |= {"flip": True} | default_options(method) | overrides
+    wanted: dict[str, Any] = {"backbone": "vgg16", "tune": "head", "recipe": "default", "seed": 0}
+    wanted |= {"epochs": None, "flip": True} | default_options(method) | overrides
     for name, value in wanted.items():
         if name not in rows:  # a setting that no row has is left out of the file
             rows = rows if value in (None, ...) else rows[:0]
