@@ -82,7 +82,8 @@ study.show(figures.image_and_matrices(view, example.label, corners), "05_opening
 # Each matrix has a row and a column for every channel; the picture shows the channels that this
 # image excites most. Red is positive and blue negative, on a separate scale in each panel. The
 # image becomes $Z$, its class is described by $W$, and the score is the sum of their entrywise
-# product. The last panel is rebuilt from just eight eigenvalues of $W$ and their eigenvectors.
+# product, plus a bias. The last panel is rebuilt from just eight eigenvalues of $W$ and their
+# eigenvectors.
 #
 # The default images, the *specimens*, are synthetic. They are good for learning how the method
 # works, but only photographs can decide a claim. So where we have them, our plots also show runs
@@ -91,7 +92,7 @@ study.show(figures.image_and_matrices(view, example.label, corners), "05_opening
 # ## Pooling pairs of channels
 #
 # As in [chapter 1](01_descriptors.ipynb), the backbone turns an image into $N$ descriptors
-# $x_i \in \mathbb{R}^D$, one for each location, here taken after the ReLU. The outer product
+# $x_i \in \mathbb{R}^D$, one for each location (in VGG, after the ReLU). The outer product
 # $x_i x_i^\top$ is a $D \times D$ matrix whose entry $(p, q)$ is channel $p$ times channel $q$ at
 # that location. Its average over the image is the **Gram matrix**
 #
@@ -186,9 +187,10 @@ study.show(pipeline(blocks, title="Full bilinear pooling (after Kong's Fig 1b)")
 # \tag{1}
 # $$
 #
-# **A slip in print.** The paper's Eqs 1, 2, 6 and 8 put the bias outside the bracket, as
-# $1 - y_n \theta^\top z_n + b$. It is a typographical matter, for the gradient in its Eq 10 assumes
-# our form. But do not copy it into code: a classifier that ignores the image would be perfect.
+# **A slip in print.** The paper's Eqs. 1, 2, 6 and 8 put the bias outside the bracket, as
+# $1 - y_n \theta^\top z_n + b$. It is a typographical matter, for the gradient in its Eq. 10
+# assumes our form. But do not copy it into code: a classifier that ignores the image would be
+# perfect.
 
 # %%
 theta, bias = torch.zeros(64, dtype=torch.float64), -1.0
@@ -224,16 +226,19 @@ assert as_printed == 0 < as_meant
 # lower bound on our problem, whatever the prices. For a convex problem with linear constraints,
 # such as this, the best of these bounds is exact (Boyd and Vandenberghe, Section 5.2).
 #
-# **Step 3: minimise $L$.** Set its derivatives with respect to $\theta$, $b$ and $\xi_n$ to zero:
+# **Step 3: minimise $L$.** It is a bowl in $\theta$, lowest where its gradient is zero. It is
+# linear in $b$ and in each $\xi_n$, so unless those slopes are zero too, its minimum is $-\infty$
+# and the bound is useless. The three conditions are
 #
 # $$
 # \theta = \sum_n \beta_n y_n z_n, \qquad \sum_n \beta_n y_n = 0, \qquad \beta_n = \kappa - \mu_n .
 # $$
 #
 # **Step 4: substitute.** The second equation removes $b$ from $L$. The third removes every $\xi_n$,
-# and says that $\beta_n \le \kappa$. By the first, $\sum_n \beta_n y_n \theta^\top z_n$ is
-# $\lVert \theta \rVert^2$. What remains is $\sum_n \beta_n - \frac{1}{2} \lVert \theta \rVert^2$,
-# and finding the best bound is the **dual problem**:
+# and, as $\mu_n \ge 0$, says that $\beta_n \le \kappa$. By the first,
+# $\sum_n \beta_n y_n \theta^\top z_n$ is $\lVert \theta \rVert^2$. What remains is
+# $\sum_n \beta_n - \frac{1}{2} \lVert \theta \rVert^2$, and finding the best bound is the **dual
+# problem**:
 #
 # $$
 # \max_{\beta} \; \sum_n \beta_n
@@ -260,10 +265,14 @@ assert beta.min() >= 0 and beta.max() <= kappa and abs(beta @ y) < 1e-9
 assert 0 <= upper - lower < 0.01 * upper
 
 # %% [markdown]
-# On real images the package differs in one detail. It scores an image by averaging over the image
-# and its mirror, and for a linear classifier that is the score of the mean of their two vectors. So
-# it trains on that mean as well. A mean of symmetric matrices is symmetric, and nothing below
-# changes.
+# When it fits a model, the package differs in one detail. It scores an image by averaging over the
+# image and its mirror, and for a linear classifier that is the score of the mean of their two
+# vectors. So it trains on that mean as well. A mean of symmetric matrices is symmetric, and nothing
+# below changes.
+#
+# Two settings change more. If the backbone is tuned, as in the `paper` profile, gradient descent
+# does that first, and the SVMs are then fitted to the final descriptors. And on a training set too
+# large for the kernel, [a softmax classifier takes their place](../docs/methods.md).
 #
 # ## Theorem 1: the weights are a symmetric matrix
 #
@@ -279,18 +288,18 @@ assert 0 <= upper - lower < 0.01 * upper
 # The paper leaves the normalisation out for brevity, and has $X_n X_n^\top$ in place of $Z_n$. The
 # theorem holds for any symmetric matrices.
 #
-# **Theorem 1.** If $\theta^\ast$ solves Eq 1, then the matrix $W^\ast$ with
-# $\operatorname{vec} W^\ast = \theta^\ast$ solves Eq 2, and it is symmetric.
+# **Theorem 1.** If $\theta^\ast$ solves Eq. 1, then the matrix $W^\ast$ with
+# $\operatorname{vec} W^\ast = \theta^\ast$ solves Eq. 2, and it is symmetric.
 #
 # *Proof.* The map $\operatorname{vec}$ pairs each matrix with exactly one vector, and keeps inner
 # products: $\operatorname{tr}(W^\top Z_n) = \theta^\top z_n$ and
 # $\lVert W \rVert_F = \lVert \theta \rVert$. So the two objectives are equal at every pair of
 # corresponding points, and their minimisers correspond.
 #
-# For the symmetry, split any $W$ into $M = (W + W^\top) / 2$ and $A = (W - W^\top) / 2$. Since
-# $A_{pq} = -A_{qp}$, the terms $(p, q)$ and $(q, p)$ cancel in the inner product of $A$ with any
-# symmetric matrix. Hence $\langle A, Z_n \rangle = 0$, and $M$ gives each image the same score as
-# $W$. Likewise $\langle A, M \rangle = 0$, so
+# For the symmetry, write any $W$ as $M + A$, with the symmetric $M = (W + W^\top) / 2$ and
+# $A = (W - W^\top) / 2$. Since $A_{pq} = -A_{qp}$, the terms $(p, q)$ and $(q, p)$ cancel in the
+# inner product of $A$ with any symmetric matrix. Hence $\langle A, Z_n \rangle = 0$, and $M$ gives
+# each image the same score as $W$. Likewise $\langle A, M \rangle = 0$, so
 # $\lVert W \rVert_F^2 = \lVert M \rVert_F^2 + \lVert A \rVert_F^2$. Unless $A = 0$, then, $M$ has
 # the same loss as $W$ and a smaller penalty, and $W$ is not optimal. ∎
 #
@@ -343,10 +352,10 @@ print("Strongest factor against it:   ", U_minus[:, 0].numpy().round(1))
 # The SVM has found how the toy was made. One eigenvalue stands out at each end, and their factors
 # are mostly the sum and the difference of the first two channels.
 #
-# Must it always be so? The paper argues from Eq 3 that $\operatorname{rank} W^\ast < \min(S, D)$,
-# so that few images force a low rank. **This is a second slip.** The bound counts one for each
-# image, but $X_n X_n^\top$ is a sum of $N$ outer products, and has a rank of up to $N$. What holds,
-# without the normalisation, is
+# Must a few eigenvalues always suffice? The paper argues from Eq. 3 that
+# $\operatorname{rank} W^\ast < \min(S, D)$, so that few images force a low rank. **This is a second
+# slip.** The bound counts one for each image, but $X_n X_n^\top$ is a sum of $N$ outer products,
+# and has a rank of up to $N$. What holds, without the normalisation, is
 #
 # $$
 # \operatorname{rank} W^\ast \le \min(S N, D) .
@@ -368,7 +377,8 @@ assert found == 8
 # ## The spectrum of a trained classifier
 #
 # For each class we sort the eigenvalues of $W$ from the most positive to the most negative, and
-# then take the mean and the standard deviation over the classes at each position.
+# then take the mean and the standard deviation over the classes at each position. (This is the
+# trained model of the opening picture again, and no longer the toy.)
 
 # %%
 eigenvalues = torch.linalg.eigvalsh(weights).flip(1)  # [C, D]
@@ -394,7 +404,7 @@ print(f"{small:.1%} of the eigenvalues are under a tenth of their class's larges
 print(f"The largest 8 of {dim} hold {share:.1%} of ‖W‖², on average.")
 
 # %% [markdown]
-# This reproduces the paper's Fig 2, and like it leaves out the middle of the spectrum. Compare the
+# This reproduces the paper's Fig. 2, and like it leaves out the middle of the spectrum. Compare the
 # shapes and not the heights, which depend on $\lambda$. The paper's claim is that a few eigenvalues
 # at each end tower over the rest, and the two printed lines say how true that is here. The
 # published panel holds only the few values that we have from the authors' released code, so a
@@ -403,8 +413,8 @@ print(f"The largest 8 of {dim} hold {share:.1%} of ‖W‖², on average.")
 # ## Cutting to rank $r$
 #
 # Keep the $r$ eigenvalues of largest magnitude, whatever their signs, and call the result $W_r$.
-# The matrices $\psi_j \psi_j^\top$ are orthonormal under our inner product, so Pythagoras gives the
-# error:
+# Since $\langle \psi_j \psi_j^\top, \psi_l \psi_l^\top \rangle = (\psi_j^\top \psi_l)^2$, the
+# matrices $\psi_j \psi_j^\top$ are orthonormal, and Pythagoras gives the error:
 #
 # $$
 # \lVert W - W_r \rVert_F^2 = \sum_{j \text{ dropped}} \sigma_j^2 .
@@ -423,7 +433,7 @@ for r in range(1, 9):
     assert_close((W - W_r).square().sum(), values[r:].square().sum())
 
 # %% [markdown]
-# Now we cut every class's real classifier to the same rank, keep its bias, and score the test
+# Now we cut every class's trained classifier to the same rank, keep its bias, and score the test
 # images. Nothing is trained again.
 
 # %%
@@ -444,15 +454,16 @@ for title, table in panels.items():
         print(f"{title}: rank 8 less full rank is {points:+.1f} points ({low:+.1f} to {high:+.1f})")
 
 # %% [markdown]
-# This reproduces the paper's Fig 3. Look for the rank at which a curve joins the dotted line: in
+# This reproduces the paper's Fig. 3. Look for the rank at which a curve joins the dotted line: in
 # the published one, rank 10 is about a point short of rank 512. The printed 95% intervals compare
 # two models image by image, which is a sharper test than the overlap of two bands.
 #
 # The published curve *falls* from rank 1 to rank 2. How can a better approximation be a worse
 # classifier? We approximate each $W$ on its own, while the prediction compares scores across the
-# classes. Dropping a term moves a class's scores by $\sigma_j \psi_j^\top Z \psi_j$, and its bias
-# was fitted with that term in place. At a very low rank some classes lose mostly evidence for them
-# and others mostly evidence against, so their scores are no longer on one scale.
+# classes. Dropping a term takes from a class's score the amount $\sigma_j \psi_j^\top Z \psi_j$,
+# and its bias was fitted with that term in place. At a very low rank one class may lose mostly
+# evidence for it and another mostly evidence against, and then their scores are no longer on one
+# scale.
 #
 # Move the slider to see the three things that the rank trades. On the left are the eigenvalues of
 # the class in our opening picture, coloured if they are kept. It starts at the paper's $r = 8$. The
@@ -470,8 +481,8 @@ book.slider(draw, "05_rank", study.settings.output, rank=book.Axis("rank r", tri
 # ## What we learned
 #
 # - Bilinear pooling describes an image by its Gram matrix: which channels fire together.
-# - An SVM's weights are a signed sum of training images (Eq 3). So they form a symmetric matrix
-#   (Theorem 1), and that splits into factors for the class and factors against it (Eq 4).
+# - An SVM's weights are a signed sum of training images (Eq. 3). So they form a symmetric matrix
+#   (Theorem 1), and that splits into factors for the class and factors against it (Eq. 4).
 # - Nothing forces this matrix to have a low rank. Whether a few eigenvalues suffice is a question
 #   for experiment, and the spectrum and the accuracy curve answer it for each dataset.
 # - Cutting a trained classifier saves storage, but we had to train the large one first.
@@ -500,13 +511,13 @@ for r in range(1, 8):
     assert moved <= bound
 
 # %% [markdown]
-# **2.** Without normalisation, Eq 3 is already a difference of two positive semidefinite matrices,
-# one for each label. Are they the $U_+ U_+^\top$ and $U_- U_-^\top$ of Eq 4? Compare their traces
+# **2.** Without normalisation, Eq. 3 is already a difference of two positive semidefinite matrices,
+# one for each label. Are they the $U_+ U_+^\top$ and $U_- U_-^\top$ of Eq. 4? Compare their traces
 # on the toy images.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
-# No. The two labels' images have much in common, and that cancels in the difference. Eq 4 holds
+# No. The two labels' images have much in common, and that cancels in the difference. Eq. 4 holds
 # only what is left: its two parts are orthogonal, and have the smallest traces of any such split.
 G = nn.gram(toy)
 kernel = G.flatten(1) @ G.flatten(1).T

@@ -13,11 +13,12 @@
 #
 # The Gram matrix of [chapter 5](05_bilinear_svm.ipynb) has a quarter of a million entries for
 # VGG-16. Here is a reckless way to shrink it: give each entry a random sign, throw it into one of a
-# few bins, and keep only the sum in each bin. The picture below does that to a toy matrix.
+# few bins, and keep only the sum in each bin. The picture below does that to a toy matrix: red is
+# positive, blue is negative, and the digits name the bins.
 #
 # It seems that nothing useful could survive. Yet this is *compact bilinear pooling* (Gao et al.,
 # 2016), and with 8,192 bins it comes within two points of the full model on each dataset in Kong
-# and Fowlkes's Table 2. It is the rival that their method has to beat (their Fig 1c). We shall
+# and Fowlkes's Table 2. It is the rival that their method has to beat (their Fig. 1c). We shall
 # derive its two forms, Random Maclaurin and Tensor Sketch, and measure what each gives up.
 
 # %% tags=["parameters"]
@@ -213,8 +214,8 @@ assert_close((f[0] * f[1]).sum(-1).mean(), exact)
 # $$
 #
 # This approximates nothing: the numbers are the same. The package's `project` works this way
-# (Maclaurin goes back to the locations when there are few of them), and it must agree with the
-# textbook forms.
+# (it goes back to the locations where that is cheaper, as on a very small map), and it must agree
+# with the textbook forms.
 
 # %%
 maclaurin = nn.RandomMaclaurin(dim=6, out_features=7)
@@ -239,6 +240,9 @@ millions = pd.DataFrame(steps, index=["maclaurin", "sketch"]) // 10**6
 millions.rename_axis("millions of multiplications")
 
 # %% [markdown]
+# For Random Maclaurin the shortcut saves nearly two thirds of the multiplications. For Tensor
+# Sketch the two counts are close, and what changes is the kind of work.
+#
 # After pooling, both methods take the signed root and scale to unit length, and an SVM follows,
 # just as in chapter 5.
 
@@ -260,8 +264,10 @@ study.show(pipeline(blocks, title="Compact bilinear pooling (after Kong's Fig 1c
 # can decide a claim. We take a few training images, and scale each so that $\lVert G \rVert_F = 1$.
 #
 # A classifier lives on the *differences* between images, so we measure how well the squared
-# distance $\lVert G - G' \rVert_F^2$ survives, for every pair. The maps are linear in $G$, so
-# $\lVert f - f' \rVert^2$ estimates it without bias.
+# distance $\lVert G - G' \rVert_F^2$ survives, for every pair. Its estimate is
+# $\lVert f - f' \rVert^2 = f^\top f - 2 f^\top f' + f'^\top f'$, which is unbiased because each of
+# the three inner products is. We plot the root mean square (RMS) of its relative error, over the
+# pairs and over several draws of the map.
 
 # %%
 data = study.data
@@ -333,9 +339,9 @@ summary.rename(columns={"difference": "points against full"}).round(2)
 # model is a close relative of the full one and not a noisy copy, and it may land on either side.
 #
 # The slider puts the two measurements together. On the left each dot is a pair of images under one
-# random map, and a perfect map would put it on the diagonal. On the right is the accuracy, under
-# the size of each head. See how rough the distances can be before the accuracy gives way. The
-# slider starts at the paper's $d$.
+# random map, and a perfect map would put it on the diagonal. On the right is the accuracy, with the
+# size of each head in the title. See how rough the distances can be before the accuracy gives way.
+# The slider starts at the paper's $d$.
 
 
 # %%

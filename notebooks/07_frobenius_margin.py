@@ -21,7 +21,7 @@
 # a pair of filters: a descriptor votes for the class with its squared response to $u_+$ (red), and
 # against it with its squared response to $u_-$ (blue). The score is the mean vote.
 #
-# This chapter derives the paper's Eqs 5 to 10, and trains the model with them.
+# This chapter derives the paper's Eqs. 5 to 10, and trains the model with them.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -67,9 +67,11 @@ study.show(figures.energy_landscape(clouds, u_plus, u_minus), "07_opening")
 # %% [markdown]
 # ## From a trace to two norms
 #
-# Consider one class. Chapter 5 wrote its weights as $W = U_+ U_+^\top - U_- U_-^\top$ (Eq 4). Now
+# Consider one class. Chapter 5 wrote its weights as $W = U_+ U_+^\top - U_- U_-^\top$ (Eq. 4). Now
 # we make $U_+$ and $U_-$ the parameters, and give each just $r / 2$ columns of length $D$. The rank
-# of $W$ is then at most $r$, whatever training does. The objective keeps the shape of an SVM's:
+# of $W$ is then at most $r$, whatever training does. (Chapter 5's cut let the signs fall as they
+# might; here at most $r / 2$ eigenvalues are positive, and at most $r / 2$ negative.) The objective
+# keeps the shape of an SVM's:
 #
 # $$
 # \min_{U_+, U_-, b} \; \frac{1}{S} \sum_{n=1}^S H_n + \frac{\lambda}{2} R(U_+, U_-)
@@ -102,7 +104,7 @@ study.show(figures.energy_landscape(clouds, u_plus, u_minus), "07_opening")
 # $\operatorname{tr}(U_+ U_+^\top X X^\top) - \operatorname{tr}(U_- U_-^\top X X^\top)$, which is
 # $\langle W, G \rangle$.
 #
-# Now the step that gives the method its name. A trace is unchanged when its first factor moves to
+# Now the step that removes the Gram matrix. A trace is unchanged when its first factor moves to
 # the end, and $\operatorname{tr}(A A^\top)$ is the squared Frobenius norm of $A$, the sum of its
 # squared entries. So for either $U$,
 #
@@ -120,7 +122,7 @@ study.show(figures.energy_landscape(clouds, u_plus, u_minus), "07_opening")
 # $$
 #
 # The Gram matrix has gone. $U^\top X$ is a $1 \times 1$ convolution of the feature map, and the
-# norm squares its outputs and adds them up. (The paper prints $b$ outside the braces in Eqs 6
+# norm squares its outputs and adds them up. (The paper prints $b$ outside the braces in Eqs. 6
 # and 8. Chapter 5 showed why it belongs inside, and the gradient will show it again.)
 
 # %%
@@ -217,7 +219,7 @@ study.show(figures.curves(taus, lines, ylim=(0, None), **labels), "07_regularise
 #    which is $4 \langle U U^\top U, E \rangle$. The gradient is $4 U U^\top U$.
 #
 # The hinge passes a gradient only while it is positive. Let $\delta = 1$ if $H > 0$, and 0
-# otherwise. For one image, with the factor $\lambda / 2$ of Eq 9,
+# otherwise. For one image, with the factor $\lambda / 2$ of Eq. 9,
 #
 # $$
 # \begin{aligned}
@@ -234,7 +236,7 @@ study.show(figures.curves(taus, lines, ylim=(0, None), **labels), "07_regularise
 # of $G U_+$ to $U_+$, which turns the filters towards the directions in which that image has most
 # energy. A negative image turns them away.
 #
-# **Two slips in print.** The paper's Eq 10 lacks the 2 in the hinge's term, and has
+# **Two slips in print.** The paper's Eq. 10 lacks the 2 in the hinge's term, and has
 # $2 \lambda (U_+ U_+^\top U_+ + U_- U_-^\top U_+)$ for the regulariser's, which counts the cross
 # term twice. The same goes for $U_-$. Automatic differentiation can referee.
 
@@ -258,9 +260,11 @@ for name, U, V, sign in [("U₊", plus, minus, -1), ("U₋", minus, plus, +1)]:
 pd.DataFrame(report, index=["relative error, ours", "relative error, as printed"]).T.round(3)
 
 # %% [markdown]
-# Neither slip changes the method much: they rescale terms that $\lambda$ and the learning rate
-# rescale anyway. The paper's $\nabla_b = -y$ is right, and it confirms where the bias was meant to
-# stand. With $b$ outside the braces, the derivative would be $+1$ for either label.
+# Neither slip changes the idea. For the factors, halving the hinge's term is the same as doubling
+# $\lambda$ and halving the learning rate. And the regulariser's term, as printed, is the gradient
+# of $\lVert W \rVert_F^2 + 4 \lVert U_+^\top U_- \rVert_F^2$: a slightly higher charge for overlap.
+# The paper's $\nabla_b = -y$ is right, and it confirms where the bias was meant to stand. With $b$
+# outside the braces, the derivative would be $+1$ for either label.
 
 # %%
 for label in (+1, -1):  # at U = 0 the score is b, and both labels miss their margin
@@ -302,8 +306,9 @@ study.show(figure, "07_model")
 
 # %% [markdown]
 # The package's layer has both forms, for all $C$ classes at once. Its loss adds up the classes'
-# hinges, each class against the rest. It applies Eq 9's regulariser to $V_\pm$, which is our choice
-# where the paper is silent, and the same as applying it to $U_\pm$ if $P$ has orthonormal columns.
+# hinges, each class against the rest. It applies Eq. 9's regulariser to $V_\pm$, which is our
+# choice where the paper is silent, and the same as applying it to $U_\pm$ if $P$ has orthonormal
+# columns. Our training does not hold $P$ to that.
 
 # %%
 layer = nn.LowRankBilinear(dim=5, num_classes=3, rank=2, projection=4, normalize="none").double()
@@ -322,8 +327,9 @@ assert_close(nn.frobenius_hinge(naive[None], torch.tensor([1])), (1 - signs * na
 # Which is cheaper? Count the multiplications for one image, after the projection.
 #
 # - Form I applies $C r$ filters of length $m$ at $N$ locations: $C r m N$.
-# - Form II takes $N m^2$ to pool, and then $m^2$ for each of the $C r$ filters. Hence the paper's
-#   rule of thumb: use form I when $N < m$.
+# - Form II takes $N m^2$ to pool, and then $m^2$ for each of the $C r$ filters. With many classes
+#   the second part dominates, and $C r m N$ against $C r m^2$ gives the paper's rule of thumb: use
+#   form I when $N < m$.
 # - We can do better than that. The matrix $V_+ V_+^\top - V_- V_-^\top$ does not depend on the
 #   image. *Fold* it once for a whole batch, and each class costs an image only $m^2$. The package
 #   does so, and still stores only the factors.
@@ -342,9 +348,10 @@ for form, count in counts.items():
 # ### Where the normalisation goes
 #
 # Chapter 5 took the signed root of each entry of the pooled matrix, and scaled it to unit length.
-# Form II can do the same to $Y Y^\top$ (`normalize="pooled"`). Form I has no pooled matrix, so the
-# paper's Section 5.1 takes the signed root of the *descriptors* instead (`"descriptors"`). These
-# are two different models. Only with the second do the two forms still give one score.
+# Form II can do the same to $Y Y^\top$ (`normalize="pooled"`, the package's default). Form I has no
+# pooled matrix, so the paper's Section 5.1 takes the signed root of the *descriptors* instead
+# (`"descriptors"`). These are two different models. Only with the second do the two forms still
+# give one score.
 
 
 # %%
@@ -367,9 +374,11 @@ for form in (layer.form_one, layer.form_two):
 # ## Training
 #
 # Equation 9 is not convex in the factors (exercise 2), so chapter 5's dual is of no use here. We
-# start $V$ at random, and follow the gradient through $V$, $b$ and $P$. The `paper` profile follows
-# the paper's Section 5.1: the classifiers first, and then the whole network. The other profiles use
-# our own shorter recipe, and by default leave the backbone frozen.
+# start $V$ at random and $P$ at the principal components, and follow the gradient in two stages, as
+# the paper's Section 5.1 does. The **classifier** stage trains only $V$ and $b$, so that random
+# factors cannot spoil a good $P$. The **joint** stage trains $P$ with them, and the backbone too if
+# it is tuned. The `paper` profile tunes the whole backbone, with the paper's optimiser. The other
+# profiles use a schedule of our own, and by default leave it frozen.
 #
 # The default images, the specimens, are synthetic. They show how training behaves, and only
 # photographs can decide a claim.
@@ -390,10 +399,18 @@ points, low, high = (100 * change[key] for key in ("difference", "low", "high"))
 print(f"LRBP less full bilinear: {points:+.1f} points (95% interval {low:+.1f} to {high:+.1f})")
 
 # %% [markdown]
-# The loss in the plot is Eq 9, summed over the classes. Any grey squares are accuracies on images
-# that were held out of training at that point; the loss may step up where they rejoin it. In the
-# paper, with the backbone fine-tuned on CUB-200, LRBP reaches 84.21% against the full model's
-# 84.01%. Chapter 8 sets its whole table beside our own.
+# The plot draws the two stages end to end. The loss is Eq. 9, summed over the classes, and both it
+# and the training accuracy are averages over an epoch. The grey squares are accuracies on held-out
+# images: the classifier stage sets up to about a fifth of the training images aside, to calibrate
+# the model's probabilities ([chapter 12](12_your_images.ipynb)). The joint stage trains on them as
+# well, so it has no squares, unless the dataset brings a `val` split of its own.
+#
+# A jump between the stages is no fault. The held-out images are new to the model, the learning rate
+# starts again from its peak, and the joint stage sees each image or its mirror, where the
+# classifier stage saw the mean of their two pooled matrices.
+#
+# In the paper, with the backbone fine-tuned on CUB-200, LRBP reaches 84.21% against the full
+# model's 84.01%. Chapter 8 sets its whole table beside our own.
 #
 # ## Margins
 #
@@ -413,7 +430,7 @@ for name, (scores, targets) in splits.items():
 
 # %% [markdown]
 # The grey band is the margin. A red score to the left of its right edge, or a blue one to the right
-# of its left edge, pays the hinge. Once a training score is outside the band, the hinge stops
+# of its left edge, pays the hinge. Once a training score has passed its edge, the hinge stops
 # pushing it. Nothing has pushed the test scores, and the difference between the panels is the gap
 # between fitting and generalising. An image inside the band can still be classified correctly, for
 # its own score has only to beat its other ones.
@@ -458,16 +475,17 @@ panels = figures.sources(data.name, by_penalty, records.recorded("07_penalty"))
 study.show(figures.penalty_curves(panels), "07_penalties")
 
 # %% [markdown]
-# The column `norm` is a class's mean $\lVert V \rVert_F$. Judge the overlap against that of random
-# factors, printed above the table: a few random directions among many are nearly orthogonal
-# already, so a small overlap need not be the regulariser's doing. Its effect is the change from
-# $\lambda = 0$. This sweep is for understanding. To *choose* $\lambda$, use validation images, and
-# not these.
+# The solid line is the accuracy, and the dashed one the overlap, in per cent on the right-hand
+# axis. In the table, `norm` is $\lVert V \rVert_F$ averaged over the classes. Judge the overlap
+# against that of random factors, printed above the table: a few random directions among many are
+# nearly orthogonal already, so a small overlap need not be the regulariser's doing. Its effect is
+# the change from $\lambda = 0$. This sweep is for understanding. To *choose* $\lambda$, use
+# validation images, and not these.
 #
 # The slider shows each of these models, starting at our default. On the left are its test scores,
-# with any beyond the axis gathered at its ends. A strong penalty shrinks the factors, until the
-# scores no longer reach the margin and huddle round the biases. In the middle are the angles
-# between a class's filters. The cross term of Eq 9 acts on the two blocks off the diagonal, and
+# with any beyond the axis gathered at its ends. A strong enough penalty shrinks the factors, until
+# the scores no longer reach the margin and huddle round the biases. In the middle are the angles
+# between a class's filters. The cross term of Eq. 9 acts on the two blocks off the diagonal, and
 # dark means orthogonal.
 
 
@@ -484,7 +502,7 @@ book.slider(draw, "07_lambda", study.settings.output, penalty=axis)
 # ## What we learned
 #
 # - A low-rank bilinear score is the energy of a few filters for the class, less the energy of a few
-#   against it (Eq 8). It needs no Gram matrix.
+#   against it (Eq. 8). It needs no Gram matrix.
 # - Equation 9's regulariser is the SVM's, plus a charge for overlap between the two sets of
 #   filters.
 # - Forms I and II are two orders of one computation, and the shapes decide which is cheaper. Only
@@ -499,8 +517,9 @@ book.slider(draw, "07_lambda", study.settings.output, penalty=axis)
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
-# It rules out none. The eigenvectors of Eq 4 give the same W with orthogonal parts, so the best
-# factors for each W pay just the SVM's penalty. The charge only picks among equal factorisations.
+# It rules out none. W has at most r / 2 eigenvalues of each sign, so the factors of Eq. 4 fit in
+# the same shapes. They give the same W with orthogonal parts, so the best factors for each W pay
+# just the SVM's penalty. The charge only picks among equal factorisations.
 columns, kept_signs = lowrank.truncate(*lowrank.spectrum(W), rank=4)
 new_plus, new_minus = columns[:, kept_signs > 0], columns[:, kept_signs < 0]
 assert new_plus.shape == U_plus.shape
@@ -514,9 +533,9 @@ assert regulariser(U_plus, U_minus) > energy(W)
 #
 # <details><summary>Derivation</summary>
 #
-# Each term of $\nabla_{U_+}$ in Eq 10 ends in $U_+$, and likewise for $U_-$. At zero both vanish,
-# and descent never leaves. Also, $U$ and $-U$ give the same score. If their loss is lower than that
-# of their midpoint, which is zero, then the loss is not convex.
+# Each term of $\nabla_{U_+}$ in Eq. 10 ends in $U_+$, and likewise for $U_-$. At zero both vanish,
+# and descent never leaves. Also, $U$ and $-U$ give the same score. Their midpoint is $U = 0$, and
+# if the loss is higher there than at both, then the loss is not convex.
 #
 # </details>
 
@@ -558,5 +577,5 @@ for per_class_cost, bound, side in [(r * m**2, C * r * m, 10), (m**2, C * m, 3)]
 # - S. Kong and C. Fowlkes. *Low-rank bilinear pooling for fine-grained classification.* CVPR 2017.
 # - L. Wolf, H. Jhuang and T. Hazan. *Modeling appearances with low-rank SVM.* CVPR 2007.
 # - H. Pirsiavash, D. Ramanan and C. Fowlkes. *Bilinear classifiers for visual recognition.*
-#   NIPS 2009. This and the last use two different factors, $W = U V^\top$, which makes the problem
-#   convex in each while the other is fixed.
+#   NIPS 2009. This and the one before use two different factors, $W = U V^\top$, which makes the
+#   problem convex in each while the other is fixed.

@@ -120,8 +120,9 @@ study.show(figure, "08_model")
 # $$
 #
 # Multiplying the first part by $P^\top$ gives zero, so it is orthogonal to the second, and their
-# squared norms add. Only the second depends on $V$, and $V = P^\top M$ makes it vanish. By
-# Pythagoras again, the error that remains is $\lVert M \rVert_F^2 - \lVert P^\top M \rVert_F^2$.
+# squared norms add. Only the second depends on $V$, and $V = P^\top M$ makes it vanish. The first
+# remains. To find its size, put $V = 0$ in the same split: as an orthonormal $P$ keeps lengths,
+# $\lVert M - P P^\top M \rVert_F^2 = \lVert M \rVert_F^2 - \lVert P^\top M \rVert_F^2$.
 #
 # **Step 4: the best $P$.** We must therefore maximise
 #
@@ -133,8 +134,14 @@ study.show(figure, "08_model")
 # Each $h_j$ is the squared length of a unit vector's projection, so $0 \le h_j \le 1$. The $q_j$
 # are an orthonormal basis, so $\sum_j h_j = \lVert P \rVert_F^2 = m$. We thus have a budget of $m$
 # to spend, at most 1 in any place, and place $j$ pays $s_j^2$. The best is to spend it on the $m$
-# places that pay most, and if $s_m > s_{m+1}$, nothing else does as well. But $h_j = 1$ says that
-# $q_j$ lies in the span of $P$. The error is then $\sum_j s_j^2 - \sum_{j \le m} s_j^2$. ∎
+# places that pay most, and if $s_m > s_{m+1}$, nothing else does as well. Now $h_j = 1$ says that
+# $q_j$ lies in the span of $P$, so $P$ spans the same subspace as $q_1, \dots, q_m$. Since
+# $\lVert M \rVert_F^2 = \operatorname{tr}(M M^\top) = \sum_j s_j^2$, the error is
+# $\sum_{j > m} s_j^2$.
+#
+# **Step 5: any other $P$.** Let $s_m > s_{m+1}$, and let $P$ be optimal but not orthonormal. Every
+# $Q$ that step 2 allows is optimal too, so it spans $q_1, \dots, q_m$, and $P$'s columns lie in
+# that subspace. They also fill it, or we could have made $q_D$ a column of $Q$. ∎
 #
 # We check the package against the theorem, and the theorem against a solver that knows nothing of
 # it. That one starts from a random $P$, and alternates between least squares for $V$ and for $P$.
@@ -168,8 +175,8 @@ assert_close(guess @ coordinates, P @ P.T @ M)
 # $$
 #
 # Ten more decibels mean a tenth of the squared error. The paper does not say what the peak is, and
-# we take the largest magnitude in $M$. By Theorem 2 the PSNR follows from the singular values
-# alone.
+# we take the largest magnitude in $M$. By Theorem 2 the denominator follows from the singular
+# values alone.
 
 # %%
 by_theorem = 10 * torch.log10(M.abs().max() ** 2 / (s[3:].square().sum() / M.numel()))
@@ -199,19 +206,21 @@ recorded = records.recorded("08_grid")
 study.show(figures.grid_maps(figures.sources(data.name, grid, recorded)), "08_grid")
 
 # %% [markdown]
-# These are the paper's Figs 5, 6 and 7. Read them in this order.
+# These reproduce the paper's Figs. 5, 6 and 7. Read them in this order.
 #
 # - **Size** is $4 (D m + C m r + C)$ bytes, with the biases. The shared $P$ is a fixed cost, and
 #   with few classes it is most of the total.
 # - **PSNR** rises with $m$, as Theorem 2 says it must. It is measured against the factors of the
 #   same rank, so it cannot see what the cut to rank $r$ has already lost: compare along a row. A
-#   cell marked ∞ is exact. $M$ has only $C r$ columns, so $m \ge C r$ loses nothing, and **a
-#   dataset with few classes makes co-decomposition look easier than it is**.
+#   cell marked ∞ is exact, up to rounding. $M$ has only $C r$ columns, so $m \ge C r$ loses
+#   nothing, and **a dataset with few classes makes co-decomposition look easier than it is**.
 # - **Accuracy** can be lost to either cut. Look for the cheapest cell that is as good as the top
-#   right corner.
+#   right corner. (These are test images. To choose sizes for a model of your own, use validation
+#   images.)
 #
 # The paper settles on $r = 8$ and $m = 100$. Here is that row, beside the values in its authors'
-# released code.
+# released code. The published values rise above the *uncut* model of the paper's Fig. 3 (chapter
+# 5), so the two figures seem to come from different trained models, and should not be compared.
 
 # %%
 panels = figures.sources(data.name, grid, recorded, figures.published("Fig 5", "accuracy"))
@@ -266,7 +275,9 @@ book.slider(draw, "08_sizes", study.settings.output, rank=rank_axis, projection=
 # that best rebuilds the descriptors: the leading eigenvectors of $\sum_i x_i x_i^\top$. And
 # wherever $P P^\top x \approx x$, any filter $u$ has $u^\top x \approx (P^\top u)^\top (P^\top x)$.
 # So a subspace that keeps the descriptors keeps the responses of *every* classifier, trained or
-# not. We do not subtract the mean first, because the Gram matrix does not.
+# not. We do not subtract the mean first, because the Gram matrix does not. Nor do we even out the
+# axes' variances (*whitening*): the package scales them all by one factor, which the next cell
+# undoes.
 
 # %%
 few = data.train.sample(min(64, len(data.train)), random_state=study.settings.seed)
@@ -279,7 +290,7 @@ toy_axes = torch.nn.functional.normalize(starts.principal_axes(M.T, 3), dim=0)
 assert_close(toy_axes @ toy_axes.T, (P @ P.T).float())  # PCA is Theorem 2 on other columns
 
 # %% [markdown]
-# How much of the real classifiers does the PCA subspace hold, although it never saw a label? We
+# How much of the trained classifiers does the PCA subspace hold, although it never saw a label? We
 # measure the share $\lVert P^\top M \rVert_F^2 / \lVert M \rVert_F^2$ of step 3, for the factors of
 # rank 8, against the best subspace and a random one.
 
@@ -364,9 +375,9 @@ costs.set_index("model").round(2)
 # The paper's "MB" is $2^{20}$ bytes, so this table uses that unit, the MiB; elsewhere in the book a
 # megabyte is a million bytes. Our full model is half the published size because it stores one
 # triangle of each symmetric matrix, and our Random Maclaurin keeps each sign in one byte rather
-# than four. The times do not follow the orders of cost exactly: our compact layers take chapter 6's
-# Gram shortcut, and our form II is folded. Nor do they include the backbone, which is the same for
-# all.
+# than four. Our Tensor Sketch counts $2D$ bin numbers as well as its $2D$ signs. The times do not
+# follow the orders of cost exactly: our compact layers take chapter 6's Gram shortcut, and our form
+# II is folded. Nor do they include the backbone, which is the same for all.
 #
 # **Two slips in print.** The caption of Table 1 gives $d = 8{,}192$, but its totals of 48 MB and 8
 # MB, repeated in Table 2, belong to a $d$ of about 10,000, the "10K" of its first row.
@@ -449,8 +460,8 @@ live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]].round(3)
 #
 # ## Exercises
 #
-# **1.** The paper remarks that Eq 11 has no unique solution. Given one, write down others whose $P$
-# is not orthonormal. Does chapter 7's regulariser, applied to $V$, tell them apart?
+# **1.** The paper remarks that Eq. 11 has no unique solution. Given one, write down others whose
+# $P$ is not orthonormal. Does chapter 7's regulariser, applied to $V$, tell them apart?
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1

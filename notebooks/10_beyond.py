@@ -12,11 +12,12 @@
 # # 10. Is pooling still worth it?
 #
 # Both papers build on VGG-16, a network of 2014. Today you would take a stronger pretrained
-# backbone, freeze it, and fit a linear classifier to its usual output: a *linear probe*. Does a
-# clever pooling add anything to that? In this chapter we join the two papers, add one later idea,
-# the matrix square root, and change the backbone. Every result stands beside the probe on the same
-# backbone at the same image size, because the gain over it is all that the pooling can take credit
-# for.
+# backbone, freeze it, and fit a linear classifier to its usual output: a *linear probe*. (For a
+# CNN, that output is the mean descriptor.) Does a clever pooling add anything to that? In this
+# chapter we join the two papers, add one later idea, the matrix square root, and change the
+# backbone. Every result stands beside the probe on the same backbone at the same image size,
+# because the gain over it is all that the pooling can take credit for. The diagram shows every part
+# that we shall try; the attention, the matrix root and the class token can each be left out.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -77,14 +78,14 @@ study.show(figure, "10_model")
 # ## Attention meets second order
 #
 # Attention ([chapter 3](03_attention.ipynb)) makes weights $w_i \ge 0$ that sum to one over the $N$
-# places. Nakka & Salzmann put them into VLAD's sum (their Eq. 6). Bilinear pooling is a sum over
+# places. Nakka and Salzmann put them into VLAD's sum (their Eq. 6). Bilinear pooling is a sum over
 # the descriptors $x_i \in \mathbb{R}^D$ too, so it takes them in the same way:
 #
 # $$
 # G = \sum_i w_i x_i x_i^\top = \sum_i (\sqrt{w_i}\, x_i)(\sqrt{w_i}\, x_i)^\top.
 # $$
 #
-# This is the plain Gram matrix of rescaled descriptors, so all that Kong & Fowlkes derive still
+# This is the plain Gram matrix of rescaled descriptors, so all that Kong and Fowlkes derive still
 # holds. With $W = U_+ U_+^\top - U_- U_-^\top$ (their Eq. 4) and
 # $\operatorname{tr}(U U^\top x x^\top) = \lVert U^\top x \rVert^2$, a class's score becomes a
 # weighted vote of the places:
@@ -109,16 +110,18 @@ assert_close(layer(x, w)[0], votes @ w[0] + layer.bias)
 # %% [markdown]
 # These are the methods `att-bilinear` and `att-lrbp`. There is a reason to expect little of them on
 # a CNN: $x_i x_i^\top$ already weighs a place by $\lVert x_i \rVert^2$, and
-# [chapter 9](09_what_it_sees.ipynb) measured how well that alone finds the object. A transformer
-# normalises each patch's descriptor, which takes most of that free attention away.
+# [chapter 9](09_what_it_sees.ipynb) measured how well a descriptor's magnitude alone finds the
+# object. A transformer normalises each patch's descriptor, which evens out their lengths and so
+# weakens that free attention.
 #
 # ## The matrix square root
 #
 # Write $G = Q \operatorname{diag}(\sigma_j) Q^\top$, with orthonormal eigenvectors in $Q$ and
 # eigenvalues $\sigma_j \ge 0$. A texture that covers a hundred places gives its direction a hundred
-# times the eigenvalue of a mark that covers one, although the mark may be what names the species.
-# The signed root of [chapter 5](05_bilinear_svm.ipynb) damps large *entries*, which cures this only
-# for patterns that lie along one channel. To damp large *directions*, Lin & Maji take
+# times the eigenvalue of an equally strong mark that covers one, although the mark may be what
+# names the species. The signed root of [chapter 5](05_bilinear_svm.ipynb) damps large *entries*,
+# which cures this only for patterns that lie along one channel. To damp large *directions*, Lin and
+# Maji take
 #
 # $$
 # G^{1/2} = Q \operatorname{diag}(\sqrt{\sigma_j})\, Q^\top.
@@ -127,15 +130,16 @@ assert_close(layer(x, w)[0], votes @ w[0] + layer.bias)
 # An eigendecomposition for each image is slow, and its gradient blows up when two eigenvalues meet.
 # We can get by with matrix products alone.
 #
-# **For one number.** To find $r = 1 / \sqrt a$, apply Newton's method to $f(r) = r^{-2} - a$, whose
+# **For one number.** (In this section $a$, $r$ and $y$ are plain numbers, and not an assignment, a
+# rank and a label.) To find $r = 1 / \sqrt a$, apply Newton's method to $f(r) = r^{-2} - a$, whose
 # slope is $-2 r^{-3}$:
 #
 # $$
 # r \leftarrow r - \frac{r^{-2} - a}{-2 r^{-3}} = r \, \frac{3 - a r^2}{2}.
 # $$
 #
-# No division by a variable is left. Carry $y = a r$ along, which tends to $\sqrt a$. Then
-# $a r^2 = r y$, and both are multiplied by the same factor: $t = (3 - r y) / 2$,
+# No division by a variable is left. Carry $y = a r$ along, which tends to $a / \sqrt a = \sqrt a$.
+# Then $a r^2 = r y$, and both are multiplied by the same factor: $t = (3 - r y) / 2$,
 # $y \leftarrow y t$, $r \leftarrow t r$, starting from $y = a$ and $r = 1$.
 #
 # **Why it converges.** Let $e = 1 - r y$ be the error, so that $t = 1 + e / 2$. After a step it is
@@ -144,7 +148,8 @@ assert_close(layer(x, w)[0], votes @ w[0] + layer.bias)
 # 1 - (1 - e)(1 + e / 2)^2 = \frac{3 e^2 + e^3}{4}.
 # $$
 #
-# For $0 < a \le 1$ the error starts in $[0, 1)$, where this is at most $e^2$.
+# For $0 < a \le 1$ the error starts in $[0, 1)$, where this is at most $e^2$. So $e \to 0$, and
+# $r y = a r^2 \to 1$. For $a = 0$, $y$ stays at 0, which is already the root.
 #
 # **For a matrix.** Put $A = G / \lVert G \rVert_F$, whose eigenvalues lie in $[0, 1]$ because
 # $\lVert G \rVert_F^2 = \sum_j \sigma_j^2$. Start from $Y = A$ and $R = I$, the identity, and
@@ -190,13 +195,13 @@ study.show(figure, "10_newton_schulz")
 # %% [markdown]
 # Each curve follows the exact root for large eigenvalues, and peels away to run parallel to "no
 # root" for small ones. Stopping early therefore evens out the strong directions without raising the
-# faintest, which are mostly noise, as far as the exact root would. `matrix_sqrt=True` takes five
-# steps, before the usual signed root and unit length.
+# faintest as far as the exact root would. `matrix_sqrt=True` takes five steps, before the usual
+# signed root and unit length.
 #
 # ## On the papers' backbone
 #
-# Neither paper has a schedule for these models, so this chapter uses the package's own recipe at
-# every profile.
+# Neither paper has a schedule for these models, so this chapter uses the package's own recipe, on
+# frozen backbones, at every profile.
 
 # %%
 own = {"recipe": "default", "tune": "head"}
@@ -206,10 +211,11 @@ live = f"Live: {study.data.name}"
 study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(runs)), live), "10_combined")
 
 # %% [markdown]
-# A dot is a model's accuracy less the probe's, on the same test images. A line that crosses zero
-# leaves the sign of the gain open. On the right are the accuracy itself and the size of all that
-# stands above the backbone. The default dataset is synthetic, so take the method from these figures
-# and the conclusions from the recorded runs at the end of the chapter.
+# A dot is a model's accuracy less the probe's, on the same test images, and its line is the paired
+# 95% interval. A line that crosses zero leaves the sign of the gain open. On the right are the
+# accuracy itself and the size of all that stands above the backbone. The default dataset is
+# synthetic, so take the method from these figures and the conclusions from the recorded runs at the
+# end of the chapter.
 #
 # ## Modern backbones
 #
@@ -224,7 +230,7 @@ study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(runs)), live)
 # the sum of two kernels.
 #
 # The pooled matrix grows as $D^2$, so `reduce=m` first projects the descriptors on their $m$
-# principal axes: Kong & Fowlkes's projection $P$, left at its start.
+# principal axes: Kong and Fowlkes's projection $P$, left at its start.
 
 # %%
 modern, rooted = [], {}
@@ -242,8 +248,9 @@ for name in backbones:
 #
 # It is tempting to try several and report the best test accuracy. That figure would be too high,
 # since the best of several noisy scores is partly the luckiest (exercise 3). `data.validation()`
-# sets a fifth of the *training* images aside as a stand-in test set. We choose there, train again
-# on all the training images, and score the real test set once.
+# sets a fifth of the *training* images aside as a stand-in test set. We choose there, taking the
+# most accurate head no larger than the parameter `megabytes`. Then we train again on all the
+# training images, and score the real test set once.
 
 # %%
 validation, tried = study.data.validation(), []
@@ -286,7 +293,7 @@ pd.Series(auto.options, name="value", dtype=object).rename_axis("option").to_fra
 #
 # These are the runs recorded in `data/results/`, drawn in the same way, all with frozen backbones.
 # ConvNeXt and VGG-16 were pretrained on ImageNet, which shares some photographs with CUB's test set
-# and so flatters their accuracy there.
+# and so may flatter their accuracy there.
 
 # %%
 recorded = {run: scoreboard.gains(table) for run, table in records.recorded().items()}

@@ -15,7 +15,8 @@
 # print beside our own, and gives each of their claims a verdict. Three kinds of figure appear, and
 # they are never mixed:
 #
-# - **Published** figures are the papers', from `data/published.csv`.
+# - **Published** figures are the papers', from `data/published.csv`. Those behind Kong and
+#   Fowlkes's plots come from their released code.
 # - **Recorded** figures come from this package's runs on photographs, kept in `data/results/`.
 #   CUB-50 is the first 50 of CUB's 200 species. Cars-224 is all of Stanford Cars, cropped to the
 #   boxes and reduced to 224 pixels. Neither is the papers' exact setting.
@@ -50,7 +51,7 @@ book.use_theme()
 study = book.Study(book.read_parameters(globals()))
 
 # %% [markdown]
-# The live run needs every method of both papers, Nakka & Salzmann's sweep of $\lambda$, and the
+# The live run needs every method of both papers, Nakka and Salzmann's sweep of $\lambda$, and the
 # bilinear SVM cut down as in chapters [5](05_bilinear_svm.ipynb) and
 # [8](08_codecomposition.ipynb). Models that an earlier chapter trained are reused.
 
@@ -124,7 +125,8 @@ else:
 #
 # Only disagreements widen it, so similar models can be told apart even when their separate
 # intervals overlap. If they never disagreed the width would be zero, however few the images.
-# Agresti and Min's remedy is to add half an image to each of the four outcomes first.
+# Agresti and Min's remedy is to add half an image to each of the four outcomes first: both right,
+# both wrong, and the two kinds of disagreement.
 
 # %%
 pair = pd.DataFrame(runs).query("flip").set_index("method")["correct"]
@@ -164,14 +166,15 @@ rules = {
 pd.DataFrame(rules, index=[ledger.HOLDS, ledger.FAILS]).T
 
 # %% [markdown]
-# Here $\rho$ is Spearman's correlation, that of the ranks, between PSNR and accuracy over a grid of
-# cut models; its interval comes from drawing the test images again, with replacement. The
-# eigenvalues are the sorted ones averaged over classes, as in Kong & Fowlkes's Fig. 2. Sizes count
-# whole matrices, as they do, and the ratio grows with the number of classes. For $\lambda$, each
-# value is compared with 0.4 and the largest change is shown.
+# Here $\rho$ is Spearman's correlation between PSNR and accuracy, over a grid of cut models like
+# [chapter 8](08_codecomposition.ipynb)'s. It is 1 if the two put the models in the same order, and
+# near 0 if the orders are unrelated. Its interval comes from drawing the test images again, with
+# replacement. The eigenvalues are the sorted ones averaged over classes, as in Kong and Fowlkes's
+# Fig. 2. Sizes count whole matrices, as they do, and the ratio grows with the number of classes.
+# For $\lambda$, each value is compared with 0.4 and the largest change is shown.
 #
 # A claim is *not run* where a setting lacks one of its models, and *not claimed* where the paper's
-# own table shows no gain on that dataset: in Nakka & Salzmann's Table 5, attention lowers the
+# own table shows no gain on that dataset: in Nakka and Salzmann's Table 5, attention lowers the
 # accuracy of global average pooling (GAP) on birds.
 #
 # ## The ledger
@@ -191,7 +194,7 @@ for rows in ledgers:
 # image alike, even on MIT Indoor, whose accuracy is a mean over classes. The papers give single
 # figures with no intervals.
 #
-# ## Nakka & Salzmann's tables
+# ## Nakka and Salzmann's tables
 #
 # ### Table 1: attention with structured pooling
 #
@@ -215,7 +218,8 @@ display(scoreboard.printed("nakka", "Table 2"), scoreboard.printed("nakka", "Tab
 # %% [markdown]
 # ### Table 4: the weight λ of the attention loss
 #
-# As in the paper, these are scored without the mirror image.
+# As in the paper, these are scored without the mirror image. Only the `paper` profile also follows
+# its 20 epochs.
 
 # %%
 scoreboard.lambdas(settings)
@@ -227,7 +231,7 @@ scoreboard.lambdas(settings)
 display(scoreboard.printed("nakka", "Table 5"), scoreboard.measured(settings, averages))
 
 # %% [markdown]
-# ## Kong & Fowlkes's tables
+# ## Kong and Fowlkes's tables
 #
 # ### Table 2: accuracy
 
@@ -242,13 +246,15 @@ for setting in recorded[:1] + live:
 study.show(plots.accuracies(panels, kong), "11_kong_table2")
 
 # %% [markdown]
-# The paper's pattern is a staircase: fully connected layers, then Fisher vectors, then the four
-# second-order methods on one step. Each panel has its own scale, so compare the shapes.
+# On birds the paper's pattern is a staircase: fully connected layers, then Fisher vectors, then the
+# four second-order methods on one step. Each panel has its own scale, so compare the shapes.
 #
 # ### Table 1, and Table 2's last row: size
 #
 # The paper's sizes are for 200 classes, with dimensions and megabytes rounded as it prints them.
-# [Chapter 8](08_codecomposition.ipynb) derives them, with the operation counts.
+# [Chapter 8](08_codecomposition.ipynb) derives them, with the operation counts. `features` is the
+# length of the pooled vector, `feature_megabytes` the size of the pooling's own parameters,
+# `class_megabytes` that of one class's classifier, and `megabytes` the total.
 
 # %%
 costs = records.published("kong", "Table 1").fillna({"note": ""})
@@ -309,7 +315,7 @@ for n, enough in ((900, False), (1000, True)):
     assert (results.paired(place != 0, place != 1)["low"] > -0.02) == enough
 
 # %% [markdown]
-# **3.** Kong & Fowlkes's Table 2 puts LRBP ahead of full bilinear pooling on CUB. Could that lead
+# **3.** Kong and Fowlkes's Table 2 puts LRBP ahead of full bilinear pooling on CUB. Could that lead
 # be significant, if the two disagree on even one test image in twenty?
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
