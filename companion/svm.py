@@ -27,16 +27,16 @@ def kernel(vectors: Embeddings) -> NDArray[np.float64]:
 
 
 def solve(
-    products: NDArray, targets: NDArray, classes: int, c: float, seen: NDArray[np.bool_]
+    products: NDArray, targets: NDArray, classes: int, c: float, seen: NDArray | None = None
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each class's signed dual variables y·α [C, images], and bias [C], from the `seen` images."""
+    """Each class's signed duals [C, images] and bias [C], from all images or those `seen`."""
     from sklearn import config_context  # a second to import, and prediction never needs it
     from sklearn.svm import SVC
 
     duals, biases = np.zeros((classes, len(targets))), np.zeros(classes)
 
-    rows = np.flatnonzero(seen)
-    products = products if seen.all() else products[np.ix_(rows, rows)]
+    rows = np.arange(len(targets)) if seen is None else np.flatnonzero(seen)
+    products = products if len(rows) == len(targets) else products[np.ix_(rows, rows)]
 
     def one(target: int) -> None:
         with config_context(assume_finite=True):

@@ -166,7 +166,7 @@ blocks = [
     Block("C SVMs", "⟨W, Z⟩ + b\nD × D each", "learned"),
     Block("Scores", "one a class", "data"),
 ]
-study.show(pipeline(blocks, title="Full bilinear pooling (after Kong's Fig 1b)"), "05_model")
+study.show(pipeline(blocks, title="Full bilinear pooling (after Kong's Fig. 1b)"), "05_model")
 
 # %% [markdown]
 # ## A support vector machine
@@ -524,8 +524,8 @@ kernel = G.flatten(1) @ G.flatten(1).T
 signed = torch.from_numpy(svm.solve(kernel.numpy(), (y < 0).long().numpy(), 2, kappa)[0][0])
 from_positives = (signed.relu()[:, None, None] * G).sum(0)
 from_eigenvalues = torch.linalg.eigvalsh((signed[:, None, None] * G).sum(0)).relu().sum()
-print(f"Trace of the positive part: {from_positives.trace():.2f} in Eq 3")
-print(f"                            {from_eigenvalues:.2f} in Eq 4")
+print(f"Trace of the positive part: {from_positives.trace():.2f} in Eq. 3")
+print(f"                            {from_eigenvalues:.2f} in Eq. 4")
 assert from_eigenvalues < from_positives.trace()
 
 # %% [markdown]

@@ -255,7 +255,7 @@ blocks = [
     Block("Normalise", "signed root,\nunit length"),
     Block("C SVMs", "d weights each", "learned"),
 ]
-study.show(pipeline(blocks, title="Compact bilinear pooling (after Kong's Fig 1c)"), "06_model")
+study.show(pipeline(blocks, title="Compact bilinear pooling (after Kong's Fig. 1c)"), "06_model")
 
 # %% [markdown]
 # ## How large is the error?

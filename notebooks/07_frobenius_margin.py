@@ -144,7 +144,7 @@ def score(plus, minus):
 
 
 stacked = torch.block_diag(U_plus @ U_plus.T, U_minus @ U_minus.T)
-assert_close(torch.trace(stacked.T @ torch.block_diag(G, -G)), score(U_plus, U_minus))  # Eq 6
+assert_close(torch.trace(stacked.T @ torch.block_diag(G, -G)), score(U_plus, U_minus))  # Eq. 6
 assert_close((W * G).sum(), score(U_plus, U_minus))  # chapter 5's ⟨W, G⟩
 
 # %% [markdown]
@@ -194,7 +194,7 @@ taus = torch.linspace(-0.5, 0.5, 41, dtype=torch.float64)
 start, other = torch.eye(5, dtype=torch.float64)[:, :4].chunk(2, dim=1)
 mixed = [(start * t.cosh() + other * t.sinh(), start * t.sinh() + other * t.cosh()) for t in taus]
 lines = {
-    "R of Eq 9": torch.stack([regulariser(plus, minus) for plus, minus in mixed]),
+    "R of Eq. 9": torch.stack([regulariser(plus, minus) for plus, minus in mixed]),
     "‖W‖²": torch.stack([energy(plus @ plus.T - minus @ minus.T) for plus, minus in mixed]),
 }
 labels = {"xlabel": "mixing τ", "ylabel": "regulariser", "title": "One classifier, many factors"}
@@ -300,7 +300,7 @@ first = [Block("I: filter", "V₊ᵀY and V₋ᵀY\nfor each class", "learned")]
 first += [Block("Energy", "‖V₊ᵀY‖² −\n‖V₋ᵀY‖²"), Block("Hinge", "of score + b", "loss")]
 second = [Block("II: pool", "YYᵀ: m × m\n(root, unit length)")]
 second += [Block("Classify", "⟨V₊V₊ᵀ − V₋V₋ᵀ, ·⟩", "learned"), first[-1]]
-title = "LRBP-I above, LRBP-II below (after Kong's Figs 1d and 4)"
+title = "LRBP-I above, LRBP-II below (after Kong's Figs. 1d and 4)"
 figure = pipeline(trunk + first, [None] * 3 + second, links=[("Project", "II: pool")], title=title)
 study.show(figure, "07_model")
 

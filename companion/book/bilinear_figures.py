@@ -117,8 +117,8 @@ def _ends(ax: Axes, positions: Any, dim: int) -> tuple[Any, Any]:
 
 
 def spectra(panels: Panels) -> Figure:
-    """Kong's Fig 2, from tables of `position`, `mean` and perhaps `std`."""
-    figure, pairs = _side_by_side(panels, "Eigenvalues of W, over the classes (Kong's Fig 2)")
+    """Kong's Fig. 2, from tables of `position`, `mean` and perhaps `std`."""
+    figure, pairs = _side_by_side(panels, "Eigenvalues of W, over the classes (Kong's Fig. 2)")
     for ax, table in pairs:
         shown, x = _ends(ax, table["position"], int(table["position"].max()))
         table = table[shown]
@@ -129,8 +129,8 @@ def spectra(panels: Panels) -> Figure:
 
 
 def rank_curves(panels: Panels) -> Figure:
-    """Kong's Fig 3, from tables of `rank` and `accuracy`. The largest rank is the full model."""
-    figure, pairs = _side_by_side(panels, "Accuracy of the SVM cut to rank r (Kong's Fig 3)")
+    """Kong's Fig. 3, from tables of `rank` and `accuracy`. The largest rank is the full model."""
+    figure, pairs = _side_by_side(panels, "Accuracy of the SVM cut to rank r (Kong's Fig. 3)")
     for ax, table in pairs:
         _accuracy(ax, table, "rank", "bilinear")
         full = 100 * table.sort_values("rank")["accuracy"].iloc[-1]
@@ -276,7 +276,7 @@ def _penalty_curve(ax: Axes, table: pd.DataFrame) -> None:
 
 def penalty_curves(panels: Panels) -> Figure:
     """`accuracy` and `overlap` against `penalty`, both in per cent."""
-    figure, pairs = _side_by_side(panels, "What the penalty of Eq 9 changes")
+    figure, pairs = _side_by_side(panels, "What the penalty of Eq. 9 changes")
     for ax, table in pairs:
         _penalty_curve(ax, table)
         ax.yaxis.label.set_color(color("lrbp"))
@@ -343,11 +343,11 @@ def _grid_map(ax: Axes, table: pd.DataFrame, column: str) -> None:
 
 
 def grid_maps(panels: Panels) -> Figure:
-    """Kong's Figs 5, 6 and 7, in a row for each table that `lowrank.grid` made."""
+    """Kong's Figs. 5, 6 and 7, in a row for each table that `lowrank.grid` made."""
     titles = {
-        "accuracy": "Accuracy, % (Fig 5)",
-        "psnr": "PSNR, dB (Fig 6)",
-        "megabytes": "Size, MB (Fig 7)",
+        "accuracy": "Accuracy, % (Fig. 5)",
+        "psnr": "PSNR, dB (Fig. 6)",
+        "megabytes": "Size, MB (Fig. 7)",
     }
     figure, axes = plt.subplots(len(panels), 3, figsize=(9, 2.7 * len(panels)), squeeze=False)
     for row, (name, table) in zip(axes, panels.items(), strict=True):
@@ -358,8 +358,8 @@ def grid_maps(panels: Panels) -> Figure:
 
 
 def projection_curves(panels: Panels, rank: int) -> Figure:
-    """One row of Kong's Fig 5, from tables of `rank`, `projection` and `accuracy`."""
-    figure, pairs = _side_by_side(panels, f"Accuracy at rank {rank} (a row of Kong's Fig 5)")
+    """One row of Kong's Fig. 5, from tables of `rank`, `projection` and `accuracy`."""
+    figure, pairs = _side_by_side(panels, f"Accuracy at rank {rank} (a row of Kong's Fig. 5)")
     for ax, table in pairs:
         rows = table[table["rank"] == rank]
         _accuracy(ax, rows, "projection", "bilinear")
