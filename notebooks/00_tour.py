@@ -70,7 +70,7 @@ data
 #
 # By default these are **specimens**: synthetic birds, drawn from a seed over cluttered backgrounds,
 # because the papers' photographs may not be redistributed. They are good for seeing how a method
-# works. Only real data decides a claim, so later chapters keep three kinds of figure apart:
+# works. Only real data decides a claim, so later chapters keep three kinds of number apart:
 # *published* in a paper, *recorded* by us on real photographs, and *live* in the notebook.
 #
 # ## Train, predict, explain
@@ -97,8 +97,8 @@ print(assess(model, data).headline)
 print(f"Guessing would get {1 / len(data.classes):.1%}.")
 
 # %% [markdown]
-# The **head** is everything above the backbone. The interval says how far the accuracy could move
-# with another draw of test images; the book gives one with every accuracy that it measures.
+# The **head** is everything above the backbone. The 95% interval says how far the accuracy could
+# move with another draw of test images.
 #
 # Now for predictions, on the first test image of each of a few classes.
 
@@ -194,7 +194,8 @@ def residuals(x_i):
 assert_close(pool(residuals, x, w), vlad.residuals(x[None], w[None])[0])
 
 # %% [markdown]
-# Does the choice matter? Here are the plainest pooling and each paper's, on the same descriptors.
+# Does the choice matter? Here are the plainest pooling (`gap`), the first paper's (`att-netvlad`)
+# and the second's (`lrbp`), all from the same pretrained backbone.
 
 # %%
 table = study.compare(["gap", "att-netvlad", "lrbp"])
@@ -203,14 +204,15 @@ for row in table.to_dict("records"):
     print(f"{row['method']:<12} {interval(row)}, with a head of {row['head_megabytes']:.2f} MB")
 
 # %% [markdown]
-# Read the bars before the dots: where two overlap widely, this picture alone does not rank the
-# methods. And read the sizes, since a richer $\phi$ is paid for in parameters. How to keep the
-# accuracy and lose the size is the subject of the second paper.
+# Each mark is a test accuracy, and its bar is the interval. Where two bars overlap widely, this
+# picture alone does not rank the methods. Read the sizes too, since a richer $\phi$ is paid for in
+# parameters. How to keep the accuracy and lose the size is the subject of the second paper.
 #
 # ## The map
 #
-# Every chapter runs by itself. After chapter 1, read 2 to 4 for the first paper or 5 to 9 for the
-# second, in either order. If you came with a folder of images, go straight to chapter 12.
+# Every chapter runs by itself. After chapter 1, read 2 to 4 for the first paper and 5 to 8 for the
+# second, in either order. Chapters 9 to 11 draw on both. If you came with a folder of images, go
+# straight to chapter 12.
 #
 # | Chapter | What you will be able to do |
 # |---|---|
@@ -230,34 +232,60 @@ for row in table.to_dict("records"):
 # ## Notation
 #
 # The papers use the same letters for different things, $N$, $K$, $\alpha$ and $\lambda$ above all.
-# The book keeps one notation, and quotes each paper's own equation numbers.
+# The book keeps one notation, and quotes each paper's own equation numbers. These tables are for
+# looking up: each symbol is explained where it first appears.
 #
-# | Meaning | This book | Nakka and Salzmann | Kong and Fowlkes |
+# | Throughout | This book | Nakka and Salzmann | Kong and Fowlkes |
 # |---|---|---|---|
-# | descriptor at place $i$ | $x_i$ | $\mathbf{x}_i$ | $\mathbf{x}_i$ |
+# | descriptor at place (or location) $i$ | $x_i$ | $\mathbf{x}_i$ | $\mathbf{x}_i$ |
 # | its length | $D$ | $D$ | $c$ |
 # | number of places | $N$ | $N = W \times H$ | $hw$ |
 # | an image's descriptors | $X$, $D \times N$ | $\mathbf{X}$, a 3-D map | $\mathbf{X}$ |
 # | class, and their number | $c$, $C$ | $c$ or $l$, $C$ | $k$, $K$ |
+# | an image, and its true class | $I$, $c^\ast$ | $\mathbf{I}$, $c^\ast$ | |
 # | training image, and their number | $n$, $S$ | $s$, $S$ (in a batch) | $i$, $N$ |
-# | label, one class against the rest | $y = \pm 1$ | | $y_i$ |
 # | pooling weight | $w_i$ | $w(\mathbf{x}_i)$ | all equal to 1 |
-# | codeword, and their number | $b_k$, $K$ | $\mathbf{b}_k$, $K$ | |
-# | assignment, and its sharpness | $a_k$, $\alpha$ | $a_k$, $\alpha$ | |
+# | what is kept of a descriptor | $\phi(x)$ | | |
 # | Gram matrix | $G = \sum_i w_i x_i x_i^\top$ | | $\mathbf{X}\mathbf{X}^T$ |
-# | $G$ normalised, and flattened | $Z$, $z$ | | $\mathbf{z}$ |
-# | a class's matrix, and its bias | $W$, $b$ | | $\mathbf{W}$, $b$ |
-# | eigenvalues of $W$ | $\sigma_j$ | | the diagonal of $\Sigma$ |
-# | dual variables of the SVM | $\beta_n$ | | $\alpha_i$ |
-# | factors of $W$, and its rank | $U_+$, $U_-$, $r$ | | $\mathbf{U}_+$, $\mathbf{U}_-$, $r$ |
-# | shared projection | $P$, $D \times m$ | | $\mathbf{P}$, $c \times m$ |
-# | a class's factors after it | $V$ | | $\mathbf{V}_k$ |
-# | length of a compact feature | $d$ | | $d$ |
-# | `attention_weight` | $\lambda_\text{att}$ | $\lambda$ (Eq. 7) | |
-# | `penalty` | $\lambda_\text{reg}$ | | $\lambda$ (Eq. 9) |
+# | a classifier's bias | $b$ | | $b$ |
 #
-# Each $\lambda$ drops its subscript in its own chapter. Code holds descriptors as rows, so a batch
-# of $B$ images is a tensor `[B, N, D]` of transposes $X^\top$.
+# | Codebooks and attention (chapters 2 to 4) | This book | Nakka and Salzmann |
+# |---|---|---|
+# | codeword, and their number | $b_k$, $K$ | $\mathbf{b}_k$, $K$ |
+# | assignment, and its sharpness | $a_k$, $\alpha$ | $a_k$, $\alpha$ |
+# | the assignment's slope and offset | $s_k$, $h_k$ | $\mathbf{s}_k$, $h_k$ |
+# | a codeword's block, and the VLAD vector | $v_k$, $v$ | $\mathbf{v}_k$, $\mathbf{v}$ |
+# | class-agnostic filter | $u$ | $\mathbf{w}_{ca}$ |
+# | class-specific filter | $t_c$ | a column of $\mathbf{W}_{cs}$ |
+# | attention map of a class | $H_i^c$ | $\mathbf{H}_i^l$ |
+# | a class's score, and its probability | $f_c$, $p_c$ | $p_c$ |
+# | class loss and attention loss | $L_\text{cls}$, $L_\text{att}$ | $L_{cls}$, $L_{att}$ |
+# | weight of the attention loss, `attention_weight` | $\lambda$ | $\lambda$ (Eq. 7) |
+#
+# | Bilinear classifiers (chapters 5 to 8) | This book | Kong and Fowlkes |
+# |---|---|---|
+# | $G$ normalised, and that as a vector | $Z$, $z$ | $\mathbf{z}$ |
+# | label, one class against the rest | $y = \pm 1$ | $y_i$ |
+# | a class's weights, as a matrix and as a vector | $W$, $\theta$ | $\mathbf{W}$, $\mathbf{w}$ |
+# | inner product of matrices | $\langle W, Z \rangle$ | a trace |
+# | Frobenius norm | $\lVert W \rVert_F$ | the same |
+# | eigenvalues and eigenvectors of $W$ | $\sigma_j$, $\psi_j$ | $\Sigma$, $\Psi$ |
+# | dual variables, and their bound `svm_c` | $\beta_n$, $\kappa$ | $\alpha_i$ |
+# | length of a compact feature | $d$ | $d$ |
+# | factors of $W$, and its rank | $U_+$, $U_-$, $r$ | $\mathbf{U}_+$, $\mathbf{U}_-$, $r$ |
+# | hinge loss, and regulariser | $H_n$, $R$ | $H$, $R$ |
+# | strength of the regulariser, LRBP's `penalty` | $\lambda$ | $\lambda$ (Eqs. 1 and 9) |
+# | shared projection | $P$, $D \times m$ | $\mathbf{P}$, $c \times m$ |
+# | a class's factors after it | $V_+$, $V_-$, together $V_c$ | $\mathbf{V}_k$ |
+#
+# Three letters serve twice, so that the equations look like the papers'. $\lambda$ weighs the
+# attention loss in chapters 4 and 11, and the regulariser in chapters 5 and 7. $H$ is an attention
+# map in the first half and a hinge loss in the second. And $b_k$ is a codeword, while a plain $b$
+# is a bias. A derivation may also borrow a letter for a few lines, such as $\sigma_k$ for a
+# standard deviation or $n$ for a number of test images, and says so when it does.
+#
+# Code holds descriptors as rows, so a batch of $B$ images is a tensor `[B, N, D]` of transposes
+# $X^\top$.
 #
 # ## How to run the book
 #

@@ -108,8 +108,8 @@ assert_close(nn.as_descriptors(feature_map)[0], torch.stack(by_hand))
 
 # %% [markdown]
 # Now for an image. We fit the simplest model of the book, which we explain below, and borrow its
-# backbone. The first fit sends every image through the backbone and keeps the result on disk, so
-# this is the slow cell, and the chapters that follow reuse its work.
+# backbone. The book's first fit sends every image through the backbone and keeps the result on
+# disk, so this cell is slow unless another chapter has run before it.
 
 # %%
 gap = study.fit("gap")
@@ -125,17 +125,19 @@ print(f"{(x == 0).float().mean():.0%} of their entries are zero")
 
 # %% [markdown]
 # The marked location is the one with the longest descriptor, which is drawn in the middle. It is
-# one column of the matrix on the right, and that matrix is all that any model in this book knows
-# about the image.
+# one column of the matrix on the right, and that matrix is all that the classifier will be told
+# about the image. VGG's last convolution is followed by a ReLU, and the option `relu` says on which
+# side of it a method reads. After it the descriptors are *rectified*: every negative entry is zero.
 #
 # ### How much does a descriptor see?
 #
-# Far more than its cell. Suppose that neighbouring units of some layer lie $j$ pixels apart and
-# each depends on a square of $r$ pixels, its *receptive field*. A window of $k$ such units spans
-# $r + (k - 1) j$ pixels, and moving the window with stride $s$ puts the new units $s j$ apart. Both
-# papers read VGG-16 at `conv5_3`, after thirteen $3 \times 3$ convolutions and four $2 \times 2$
-# poolings of stride 2. We run the recursion, and check it by asking autograd which pixels of a line
-# one output depends on.
+# Far more than its cell. Suppose that neighbouring units of some layer lie `jump` pixels apart, and
+# that each depends on a square `field` pixels wide, its *receptive field*. A unit of the next layer
+# reads a row of `window` such units, which span `field + (window - 1) * jump` pixels, and its
+# `stride` puts the new units `jump * stride` apart. For the pixels themselves, `field` and `jump`
+# are 1. Both papers read VGG-16 at `conv5_3`, after thirteen $3 \times 3$ convolutions and four
+# $2 \times 2$ poolings of stride 2. We run the recursion, and check it by asking autograd which
+# pixels of a line one output depends on.
 
 # %%
 convolution, halving = (3, 1), (2, 2)  # window and stride
@@ -152,9 +154,9 @@ assert line.grad.count_nonzero() == field
 print(f"VGG-16 has a descriptor every {jump} px, and each depends on {field} × {field} px")
 
 # %% [markdown]
-# So descriptors overlap heavily, and the maps that we draw from them are blurred by nature. This is
-# also why both papers enlarge their images to 448 pixels or more: a descriptor then describes a
-# part of the bird, where at 224 pixels it could see most of the picture.
+# So descriptors overlap heavily, and the maps that we draw from them are blurred by nature. It also
+# shows what both papers gain by enlarging their images to 448 pixels or more: a descriptor then
+# describes a part of the bird, where at 224 pixels it could see most of the picture.
 #
 # ### Descriptors can be compared
 #
@@ -178,7 +180,8 @@ study.show(figures.overlays(images, titles, cosines), "01_similarity")
 # ## Three ways from descriptors to a class
 #
 # **Fully connected layers (`fc`).** VGG-16's own answer is to flatten the map and multiply by a
-# matrix. Split that matrix into one block $A_i$ for each location, and the layer reads
+# matrix. Split that matrix into one block $A_i$ for each location. With a bias $b$, the layer's
+# output is
 #
 # $$
 # h = \sum_{i=1}^N A_i x_i + b.
@@ -252,8 +255,12 @@ study.show(diagram, "01_baselines")
 #
 # `fc6` and `fc7` are VGG's two hidden fully connected layers, with their ImageNet weights. In all
 # three models we scale the last vector to unit length and fit a linear classifier to it, with one
-# score for each class $c = 1, \dots, C$. A test image's scores are averaged with its mirror
-# image's. Other backbones have no `fc6`, so for them only `gap` is run.
+# score for each class $c = 1, \dots, C$. The package's [default recipe](../docs/methods.md) fits it
+# as a *support vector machine* (SVM), which [chapter 5](05_bilinear_svm.ipynb) derives. Until then
+# it is enough to know that an SVM is a linear layer, trained on another loss than cross-entropy.
+#
+# A test image's scores are averaged with its mirror image's. Other backbones have no `fc6`, so for
+# them only `gap` is run.
 
 # %%
 is_vgg = gap.spec.backbone.startswith("vgg")
@@ -271,7 +278,7 @@ print(f"Guessing would score {1 / len(data.classes):.1%}")
 # **Published** ones are the papers': here `fc` is from Kong's Table 2, `fc-conv` from Nakka's
 # Table 1 and `gap` from their Table 5, with the backbone fine-tuned on the whole dataset, by each
 # paper's own recipe. The panels differ in data and in training, so compare their patterns and not
-# their values.
+# their values. At 224 pixels there is no room to slide, so expect `fc` and `fc-conv` to tie.
 #
 # Each bar is a 95% interval for the luck of the draw of test images. It leaves out the luck of
 # training, which another `seed` would show.
@@ -279,16 +286,16 @@ print(f"Guessing would score {1 / len(data.classes):.1%}")
 # ## What the mean sees, and what it forgets
 #
 # Because `gap` is linear up to its rescaling, its score can be shared out among the locations. Let
-# $\bar{x}$ be the mean descriptor, and $t_c$ and $b_c$ the classifier's weights and bias for class
-# $c$. Then
+# $\bar{x}$ be the mean descriptor, $t_c$ the classifier's weights for class $c$, and $b$ that
+# class's bias. Its score is
 #
 # $$
-# t_c^\top \frac{\bar{x}}{\lVert \bar{x} \rVert} + b_c
-# = \frac{1}{N} \sum_{i=1}^N \frac{t_c^\top x_i}{\lVert \bar{x} \rVert} + b_c.
+# t_c^\top \frac{\bar{x}}{\lVert \bar{x} \rVert} + b
+# = \frac{1}{N} \sum_{i=1}^N \frac{t_c^\top x_i}{\lVert \bar{x} \rVert} + b.
 # $$
 #
-# Every location casts a vote, and the score is their mean. Drawn on the grid, the votes are the
-# *class activation map* of Zhou et al.
+# Every location casts a vote, and the score is their mean plus the bias. Drawn on the grid, the
+# votes are the *class activation map* of Zhou et al.
 
 # %%
 classifier = gap.head.classifier
@@ -299,8 +306,8 @@ for_truth = votes[range(len(rows)), :, rows["target"].tolist()]
 study.show(figures.overlays(images, list(rows["label"]), for_truth), "01_votes")
 
 # %% [markdown]
-# Bright places vote for the true class. The picture points to two weaknesses, and the book follows
-# both.
+# Bright places vote for the true class, and votes against it are drawn as zero. The formula has two
+# weaknesses, and the book follows both.
 #
 # 1. **The mean blends everything.** A red wing with a black head can average to the same vector as
 #    a black wing with a red head. The cure is a richer $\phi$: residuals to a codebook in

@@ -68,8 +68,10 @@ study.show(figures.voronoi({"First image": first, "Second image": second}, codeb
 #
 # The mean fails because it adds up descriptors of different things: beaks, wings and leaves. So
 # sort them first. Choose $K$ typical descriptors $b_1, \dots, b_K \in \mathbb{R}^D$, the
-# **codewords** (the stars), usually by running k-means on descriptors of training images. Together
-# they are the **codebook**. Give each descriptor $x_i$ to its nearest codeword:
+# **codewords** (the stars). Together they are the **codebook**. They usually come from *k-means*,
+# which takes descriptors of training images and repeats two steps: give each to its nearest
+# codeword, and move each codeword to the mean of those that it got. To describe an image, give each
+# of its descriptors $x_i$ to the nearest codeword in the same way:
 #
 # $$
 # a_k(x_i) = 1 \text{ if } k = \arg\min_{k'} \lVert x_i - b_{k'} \rVert,
@@ -77,7 +79,7 @@ study.show(figures.voronoi({"First image": first, "Second image": second}, codeb
 # $$
 #
 # The points that go to $b_k$ are its *Voronoi cell*, and $a_k$ is the **assignment**. The oldest
-# summary of a set counts the descriptors in each cell, $n_k = \sum_{i=1}^N a_k(x_i)$, as one might
+# summary of a set counts the descriptors in each cell, $N_k = \sum_{i=1}^N a_k(x_i)$, as one might
 # describe a text by how often it uses each word. Hence its name, the **bag of words** (BoW).
 
 
@@ -94,8 +96,8 @@ counts
 # %% [markdown]
 # The two images have the same counts. A count says that a descriptor fell in a cell, and nothing of
 # where in the cell it fell. If the cell means "beak", every bird has one; the species is in *how
-# this beak differs from the usual beak*. BoW can recover that only by making the cells tiny, which
-# is why the paper gives it 4,096 words.
+# this beak differs from the usual beak*. BoW can recover that only by making the cells tiny. The
+# paper gives it 4,096 words, and the method below just 64.
 #
 # ## Add up the differences: VLAD
 #
@@ -107,7 +109,7 @@ counts
 # v_k = \sum_{i=1}^N a_k(x_i) \, (x_i - b_k) \tag{2}
 # $$
 #
-# Split the sum, and $v_k = n_k (\bar{x}_k - b_k)$, where $\bar{x}_k$ is the mean of the descriptors
+# Split the sum, and $v_k = N_k (\bar{x}_k - b_k)$, where $\bar{x}_k$ is the mean of the descriptors
 # in cell $k$. So VLAD is average pooling done cell by cell and measured from the codeword. The red
 # arrows are the $\bar{x}_k - b_k$. The $K$ blocks are stacked into one vector of length $K D$:
 #
@@ -208,7 +210,7 @@ assert_close((first @ slopes.T + offsets).softmax(-1), soft_assign(first, codebo
 # ## Normalise twice
 #
 # Natural images repeat themselves. A hedge gives hundreds of almost equal descriptors, which fall
-# in one cell, and since $v_k$ grows with $n_k$ that block drowns the others. This is called
+# in one cell, and since $v_k$ grows with $N_k$ that block drowns the others. This is called
 # *burstiness*. The paper's remedy (Sec. 3.3) is to scale each block to unit length, which is called
 # **intra-normalisation**, and then the whole vector. Let us plant a hedge in the first image, by
 # repeating the descriptors of one cell.
@@ -227,10 +229,11 @@ cosine = F.cosine_similarity(v_hedged.flatten(), v_first.flatten(), dim=0)
 print(f"Without intra-normalisation, the hedge would bring the cosine down to {cosine:.2f}")
 
 # %% [markdown]
-# With it, the hedge changes nothing. That completes the layer, and the package's fast form must
-# agree with our few lines. The package divides its sums by $N$, which the normalisation undoes.
-# NetBoW is the soft histogram $\sum_i a_k(x_i)$; the paper does not say how it is normalised, and
-# we take its square root, which also damps bursts, and scale that to unit length.
+# With it, the hedge changes nothing. That completes the layer, which is drawn below, and the
+# package's fast form must agree with our few lines. The package divides its sums by $N$, which the
+# normalisation undoes. **NetBoW** is the soft histogram $\sum_i a_k(x_i)$; the paper does not say
+# how it is normalised, and we take its square root, which also damps bursts, and scale that to unit
+# length.
 
 # %%
 x = torch.randn(30, 6, dtype=torch.float64)
@@ -267,11 +270,14 @@ study.show(diagram, "02_netvlad")
 # %% [markdown]
 # ## The words of real descriptors
 #
-# Now we train it on images: k-means gives the codebook its start, and gradient descent on the
-# classifier's cross-entropy does the rest. As in the paper, VGG's descriptors are taken before
-# their ReLU. What do the codewords stand for? We rank the well-used ones by how strongly their
-# descriptors fire, take five from the strongest to the weakest, and cut out the patches of test
-# images that are nearest to each.
+# Now we train it on images. As in the paper, VGG's descriptors are taken before their ReLU, k-means
+# gives the codebook its start, and gradient descent on the classifier's cross-entropy trains
+# $s_k$, $h_k$ and $b_k$. Our default recipe then holds the layer fixed and fits the classifier
+# afresh, as an SVM, just as it fitted `gap`'s.
+#
+# What do the codewords stand for? We rank the well-used ones by how strongly their descriptors
+# fire, take five from the strongest to the weakest, and cut out the patches of test images that are
+# nearest to each.
 
 # %%
 model = study.fit("netvlad")
@@ -292,6 +298,7 @@ print(f"Training left the slopes {(layer.slopes - tied).norm() / tied.norm():.1%
 # Each patch is the middle of what a descriptor sees. Look for what a row has in common, and for
 # rows that show background: k-means knows nothing of the classes, and spends its words wherever
 # there are many descriptors. We shall return to those in [chapter 4](04_attentional_vlad.ipynb).
+# The printed line says how much use training made of the decoupling: at the start it was zero.
 #
 # ### How soft is α = 100?
 #
@@ -323,7 +330,8 @@ book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 # %% [markdown]
 # At small $\alpha$ the cells melt together, and every block sees the same mean (exercise 1). At
 # large $\alpha$ the assignment is hard and passes back almost no gradient (exercise 2). The useful
-# values lie between: a descriptor is shared among a few nearby codewords, and no others.
+# values lie between: a descriptor is shared among a few nearby codewords, and no others. Judge that
+# by the middle panel. The toy's few codewords lie far apart, so its cells turn sharp early.
 #
 # The right-hand curve can stay below 1 long after the cells look sharp. A cell that an image leaves
 # empty has a block of zeros in hard VLAD. In soft VLAD it receives a trace of the descriptors
@@ -333,8 +341,10 @@ book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 #
 # Kong and Fowlkes compare their method with a relative of VLAD. Model the descriptors of all images
 # as a mixture of $K$ Gaussians, with priors $\pi_k$, means $b_k$ and a vector of standard
-# deviations $\sigma_k$, one for each channel. Then describe one image by *how the model would have
-# to change to fit it better*: by the gradient of its mean log-likelihood
+# deviations $\sigma_k$, one for each channel. That is, a descriptor picks component $k$ with
+# probability $\pi_k$, and is then drawn from the normal density $\mathcal{N}(x; b_k, \sigma_k^2)$.
+# Now describe one image by *how the model would have to change to fit it better*: by the gradient
+# of its mean log-likelihood
 #
 # $$
 # \ell = \frac{1}{N} \sum_{i=1}^N \log \sum_{k=1}^K \pi_k \, \mathcal{N}(x_i; b_k, \sigma_k^2).
@@ -358,8 +368,9 @@ book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 # = \frac{1}{N} \sum_i \gamma_k(x_i) \frac{u_{ik}^2 - 1}{\sigma_k}.
 # $$
 #
-# The first is Eq. 2 again: residuals, summed under a soft assignment. The second is new, and says
-# whether the image's descriptors are more or less *spread* than usual in that cell.
+# But for its scale, the first is Eq. 2 again: residuals, summed under a soft assignment. The second
+# is new, and says whether the image's descriptors are more or less *spread* than usual in that
+# cell.
 #
 # To put the entries on one scale, each is divided by its standard deviation for a descriptor drawn
 # from the model, the root of its Fisher information. If the components hardly overlap, a share
@@ -389,7 +400,9 @@ assert_close(fisher(x[None])[0], F.normalize(rooted, dim=0))
 # ## Does structure pay?
 #
 # The three poolings form a ladder. In each cell BoW keeps a count, VLAD a mean, and the Fisher
-# vector a mean and a variance. We train all three, with average pooling beside them.
+# vector a mean and a variance. We train all three, with average pooling beside them. Our default
+# recipe does not refine every codebook by gradient descent; where it is in use, the cell names
+# those that it leaves at their start.
 
 # %%
 methods = ["gap", "netbow", "netvlad", "fisher"]

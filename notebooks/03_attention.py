@@ -15,7 +15,7 @@
 # beak. We would like to weigh the places that decide the class. But nobody has marked those places:
 # all we have is one label for each image.
 #
-# The maps below were learned from such labels and nothing else, by two linear filters and a
+# The maps below were learned from such labels and nothing else, by two kinds of linear filter and a
 # product. This chapter derives them, following Secs. 3.2 and 3.3 of Nakka and Salzmann, who take
 # the module from Girdhar and Ramanan. On the way it turns out to be a classifier of the kind that
 # the second half of the book is about.
@@ -84,7 +84,7 @@ study.show(figures.overlays(images, labels, weights), "03_weights")
 # for $u^\top x_i + t_c^\top x_i$ is just another linear filter. In the paper, $u$ is $w_{ca}$ and
 # the $t_c$ are the columns of $W_{cs}$. Together they are a $1 \times 1$ convolution with $C + 1$
 # outputs. The paper applies it to VGG's descriptors before their ReLU, and so does the `paper`
-# profile; otherwise the option `attention_relu` decides.
+# profile. Our default is to read them after it (`attention_relu=True`).
 #
 # To train the filters, average each map into a class score $f_c$, and turn the scores into
 # probabilities with a softmax:
@@ -93,8 +93,8 @@ study.show(figures.overlays(images, labels, weights), "03_weights")
 # f_c = \frac{1}{N} \sum_{i=1}^N H_i^c, \qquad p_c = \frac{e^{f_c}}{\sum_{c'} e^{f_{c'}}}.
 # $$
 #
-# The loss is the usual cross-entropy over a batch of $S$ images $I_n$, each with its true class
-# $c^*$:
+# The loss is the usual cross-entropy over $S$ training images $I_n$, each with its true class
+# $c^*$. In practice it is taken a batch at a time:
 #
 # $$
 # L_{\text{att}} = -\frac{1}{S} \sum_{n=1}^S \log p_{c^*}(I_n) \tag{4}
@@ -271,8 +271,8 @@ assert_close(small(hopeless)[1][0], eq_5(small.maps(hopeless)[0]))
 # How often does this happen? At the start of training the $t_c$ are independent and
 # symmetric about zero, so each $H_i^c$ is negative with probability one half, and all $C$ of them
 # with probability $2^{-C}$. The paper's datasets have 67 classes or more. A folder of your own may
-# have two. We measure the share of negative maxima on our images, with random filters and with the
-# trained ones.
+# have two. We measure the share of negative maxima on our images: with random filters, whose dots
+# should fall on the curve $2^{-C}$, and then with the trained ones.
 
 # %%
 points = seen.flatten(0, 1).cpu()
@@ -296,11 +296,25 @@ print(f"With the trained filters of {classes} classes, {negative:.2%} of the max
 # ## How good a classifier is it?
 #
 # The scores $f_c$ make the module a complete model, the row called *Attention* in the paper's
-# Table 1. It adds a single filter, $u$, to a linear classifier on the mean, which makes `gap` the
-# natural comparison.
+# Table 1. Here is how it learned.
 
 # %%
 study.show(plots.learning_curves(model.history, "attention"), "03_learning")
+
+# %% [markdown]
+# Both stages minimise Eq. 4, whose value is on the left. The second is called `joint` after its
+# role in the next chapter; here it only carries on from the first.
+#
+# Any grey squares are the accuracy on images that were *held out*: not trained on at that point.
+# Unless the dataset has a `val` split for the purpose, our default recipe keeps about a fifth of
+# the training images, or fewer of a large set, out of the first stage. It uses them to fit the
+# *temperature*, a divisor of the scores that makes the probabilities realistic
+# ([chapter 12](12_your_images.ipynb)). They rejoin for the second stage, so the loss may step up
+# there, and the training accuracy down.
+#
+# The module adds a single filter, $u$, to a linear classifier on the mean, which makes `gap` the
+# natural comparison. It is not a pure test of $u$: `gap` also scales its mean to unit length, and
+# by default is fitted as an SVM.
 
 # %%
 methods = ["gap", "attention"]
@@ -315,15 +329,13 @@ leads = figures.gains(panels, [("attention", "gap")]).set_index(["pair", "source
 (100 * leads).round(1).rename(columns={"difference": "lead, points"})
 
 # %% [markdown]
-# The curves show the loss of Eq. 4, and the accuracy on the training images and, while the recipe
-# holds some of them out, on those. The panels below them show test accuracy.
-#
-# The table asks whether the two models really differ. Both were tested on the *same* images, so the
-# images that both get right, or both wrong, say nothing about which is better. A **paired** 95%
-# interval, `low` to `high`, rests on the images where they disagree, and is usually narrower than
-# the two separate bars suggest. If it includes zero, the run has not decided. Published figures
-# come with no interval. And the default specimens are synthetic: they show the method, and prove
-# nothing of it.
+# The panels show test accuracy, and the table asks whether the two models really differ. Both were
+# tested on the *same* images, so the images that both get right, or both wrong, say nothing about
+# which is better. A **paired** 95% interval, `low` to `high`, rests on the images where they
+# disagree, and is usually narrower than the two separate bars suggest
+# ([chapter 11](11_scoreboard.ipynb) derives it). If it includes zero, the run has not decided.
+# Published figures come with no interval. And the default specimens are synthetic: they show the
+# method, and prove nothing of it.
 #
 # Whichever wins, this classifier reduces an image to one scaled mean of $D$ numbers, and so blends
 # what [chapter 2](02_soft_vlad.ipynb) took care to keep apart. The paper's idea is to keep the

@@ -103,7 +103,9 @@ study.show(diagram, "04_architecture")
 # weights give back Eq. 2 divided by $N$, which the normalisation cannot tell from Eq. 2 itself.
 #
 # In our reading, VLAD sees the descriptors at unit length, while attention keeps their lengths,
-# and so can make use of how strongly a place responds.
+# and so can make use of how strongly a place responds. By default the two also read VGG on
+# different sides of its last ReLU, VLAD before it and attention after. The paper, and the `paper`
+# profile, read before it for both.
 
 # %%
 S, N, D, K, C = 2, 12, 6, 3, 4
@@ -147,9 +149,9 @@ assert_close(vlad(x), normalise(eq_6(torch.ones_like(w), a)))
 # with $\lambda = 0.4$ in the paper. In the package, $\lambda$ is `attention_weight`.
 #
 # The attention filters now have two teachers. $L_{\text{att}}$ asks them to classify. To see what
-# $L_{\text{cls}}$ asks, let $g_k = \partial L_{\text{cls}} / \partial v_k$, so that $-g_k$ is the
-# direction in which the classifier would like block $k$ to move. Eq. 6 is linear in $w_i$, and the
-# chain rule gives
+# $L_{\text{cls}}$ asks, let $g_k = \partial L_{\text{cls}} / \partial v_k$ for the block before
+# normalisation, so that $-g_k$ is the direction in which the classifier would like it to move. By
+# Eq. 6, $\partial v_k / \partial w_i = a_k(x_i) \, (x_i - b_k)$, and the chain rule gives
 #
 # $$
 # \frac{\partial L_{\text{cls}}}{\partial w_i} = \sum_{k=1}^K a_k(x_i) \, g_k^\top (x_i - b_k).
@@ -180,14 +182,16 @@ filters = list(attention.parameters())
 assert_close(torch.autograd.grad(fast, filters), torch.autograd.grad(naive, filters))
 
 # %% [markdown]
-# ## Training in two stages
+# ## Training in stages
 #
 # Random filters would give random weights, and VLAD would learn from noise. So the paper first
-# trains attention alone, on Eq. 4. Then k-means starts the codebook, and everything is trained
-# together on Eq. 7. At test time only the VLAD branch predicts.
+# trains attention alone, on Eq. 4, and then everything together, on Eq. 7. We start the codebook by
+# k-means between the two. At test time only the VLAD branch predicts.
 #
-# The `paper` profile follows the schedule of its Sec. 4.2, which also tunes the backbone's last
-# block. The others use a schedule of our own, on a frozen backbone unless you set `tune`.
+# The `paper` profile follows the schedule of its Sec. 4.2, whose "layers above conv5" we take to
+# include the backbone's last block. The others use [our default recipe](../docs/methods.md), on a
+# frozen backbone unless you set `tune`. It adds a last stage, which holds the attention and the
+# codebook fixed and fits the classifier afresh, as for the plain poolings.
 
 # %%
 model = study.fit("att-netvlad")
@@ -195,8 +199,13 @@ study.show(plots.learning_curves(model.history, "att-netvlad"), "04_learning")
 
 # %% [markdown]
 # The stages are drawn apart because they measure different things. In the first, loss and accuracy
-# are the attention module's. In the joint stage the loss is Eq. 7, and the accuracy is the VLAD
-# branch's.
+# are the attention module's. In the joint stage the loss is Eq. 7 and the accuracy is the VLAD
+# branch's, so both curves start again.
+#
+# A stage called `svm` is solved in one step, and shows as one point, whose loss is the SVM's own
+# ([chapter 5](05_bilinear_svm.ipynb)). Its grey square comes from a trial SVM, fitted without some
+# of the images in order to set the temperature on them, as in chapter 3. Unless those are a `val`
+# split, the earlier stages did train on them, so the square is no estimate of test accuracy.
 #
 # ## Where it looks
 #
@@ -247,10 +256,13 @@ print("Images of", " and ".join(two["label"]), f"in cell {cell}")
 # Each dot is a residual $x_i - b_k$, with an area that shows its share $w_i \, a_k(x_i)$ of the
 # sum, and each arrow is an image's block $v_k$ at unit length. We see them projected on the plane
 # that lies nearest to the four arrows; the cosines in the titles are those of all $D$ dimensions.
+# The sketch predicts a higher cosine on the right, but it assumes a cell that mixes object and
+# background. If a cell's residuals all point much the same way, no weights can turn its arrow far.
 #
 # One cell of one pair is an anecdote. If the sketch is right in general, attention should make
 # whole vectors of the same class more alike *than those of different classes*. So we take many test
-# images and compare every pair.
+# images and compare every pair, again with one model under two sets of weights. The less the two
+# histograms of a panel overlap, the better its vectors keep the classes apart.
 
 # %%
 many = data.test[data.test["target"] < 12].groupby("target").head(10)
@@ -352,9 +364,10 @@ for lead in leads.dropna().itertuples():
 # ## How much does λ matter? Table 4
 #
 # The paper varies $\lambda$ over four orders of magnitude and finds the accuracy almost unchanged.
-# For this table it trains for 20 epochs and does not average over mirror images. We leave out the
-# mirror too, and under the `paper` profile we also stop at 20 epochs. Beside the accuracy of the
-# model we measure that of the attention branch's own scores, on which $\lambda$ acts directly.
+# For this table it trains for 20 epochs and does not average over mirror images. We too test
+# without the mirror, and under the `paper` profile we also stop at 20 epochs. Beside the accuracy
+# of the model we measure that of the attention branch's own scores, on which $\lambda$ acts
+# directly.
 
 # %%
 schedule = {"epochs": study.settings.epochs or 20} if study.settings.profile == "paper" else {}
@@ -379,10 +392,10 @@ for title, table in sweeps.items():
     print(f"{title}: {spread:.1f} points from the worst λ to the best")
 
 # %% [markdown]
-# Compare each spread with the width of its band. There is a reason to expect a flat curve: whatever
-# $\lambda$ is, the filters enter the joint stage already trained on $L_{\text{att}}$. So $\lambda$
-# does not decide *whether* attention is learned, but how firmly it is held to its first task while
-# $L_{\text{cls}}$ pulls on it.
+# Compare each spread with the width of its band, the 95% interval. There is a reason to expect a
+# flat curve: whatever $\lambda$ is, the filters enter the joint stage already trained on
+# $L_{\text{att}}$. So $\lambda$ does not decide *whether* attention is learned, but how firmly it
+# is held to its first task while $L_{\text{cls}}$ pulls on it.
 #
 # The slider shows that pull. The upper row has the weights at each $\lambda$. The lower row has
 # their change from the smallest $\lambda$, red for more and blue for less, with the share of the
@@ -466,7 +479,7 @@ assert_close(vlad(x, perfect), vlad(x[:, on_object]))
 # %% [markdown]
 # **3.** How many locations does the trained attention really use? A common measure is
 # $1 / \sum_i w_i^2$. Show that it lies between 1 and $N$, say when it reaches each end, and compute
-# it for the images shown above.
+# it for the images under "Where it looks".
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3

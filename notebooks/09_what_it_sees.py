@@ -11,10 +11,10 @@
 # %% [markdown]
 # # 9. Does the model look at the bird?
 #
-# Neither paper's model is ever told where the bird is. Both papers say that it finds the bird all
-# the same, and both show pictures as proof. But a picture can be chosen, and the eye forgives a
-# map that is roughly right. In this chapter we derive Kong & Fowlkes's three ways of drawing what
-# a model sees, set Nakka & Salzmann's attention beside them, and then replace the eye by numbers.
+# Neither paper's loss says where the bird is. Both papers report that the model finds it all the
+# same, and both show pictures as proof. But a picture can be chosen, and the eye forgives a map
+# that is roughly right. In this chapter we derive Kong and Fowlkes's three ways of drawing what a
+# model sees, set Nakka and Salzmann's attention beside them, and then replace the eye by numbers.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -89,13 +89,14 @@ study.show(figure, "09_question")
 #
 # $$
 # e_i = \frac{\partial s}{\partial g_i}
+# = \sum_j \frac{\partial s}{\partial w_j} \frac{\partial \tilde w_j}{\partial g_i}
 # = w_i \Big( \frac{\partial s}{\partial w_i} - \sum_j w_j \frac{\partial s}{\partial w_j} \Big).
 # $$
 #
-# It is positive where a place helps the class more than the image's average place does, and that
-# positive part is what `model.explain` draws. (For VLAD it holds each block's scale fixed, since a
-# part that fills a block alone would otherwise get no credit.) A finite difference, which nudges
-# one gate and pools again, should give the same number.
+# It is positive where a place helps the class more than the image's average place does.
+# `model.explain` averages it over the image and its mirror, and draws the positive part. (For VLAD
+# it holds each block's scale fixed, since a part that fills a block alone would otherwise get no
+# credit.) A finite difference, which nudges one gate and pools again, should give the same $e_i$.
 
 # %%
 head = copy.deepcopy(lrbp.head).cpu().double()
@@ -116,7 +117,7 @@ nudged = (lead_with(best, 1 + step) - lead_with(best, 1 - step)) / (2 * step)
 assert_close(derived[best], nudged, rtol=1e-3, atol=1e-7)
 
 # %% [markdown]
-# ## Kong & Fowlkes's three visualisations
+# ## Kong and Fowlkes's three visualisations
 #
 # Their Sec. 5.5 looks into the model at three depths: at the classifier's responses, at the
 # descriptors, and from outside, at the score alone.
@@ -149,24 +150,25 @@ study.show(figure, "09_three_ways")
 # ### 1. Back-projection
 #
 # Put the descriptors in the columns of $X \in \mathbb{R}^{D \times N}$. Class $c$ scores
-# $\lVert U_{+c}^\top X \rVert_F^2 - \lVert U_{-c}^\top X \rVert_F^2$ plus a bias (their Eq. 8).
-# Stack the responses of all $C$ classes:
+# $\lVert U_{+c}^\top X \rVert_F^2 - \lVert U_{-c}^\top X \rVert_F^2$ plus a bias (their Eq. 8),
+# where $U_{+c}$ and $U_{-c}$ are its factors for and against. Stack the responses of all $C$
+# classes into one matrix, the paper's $Y$ (in chapter 7 that letter stood for $P^\top X$):
 #
 # $$
 # Y = [U_{+1}, U_{-1}, \dots, U_{+C}, U_{-C}]^\top X.
 # $$
 #
-# If the true class is $t$, two kinds of response work against it: its own negative ones, and every
-# other class's positive ones. Let $\tilde Y$ be $Y$ with those rows set to zero. The paper treats
-# $\tilde Y$ as a fixed target and sends the difference back to the pixels $I$. To send back
-# $Y - \tilde Y$ is to take the gradient of half its squared length, and only the zeroed rows
-# survive the subtraction:
+# Two kinds of response work against the true class $c^\ast$: those of its own $U_-$, and those of
+# every other class's $U_+$. Let $\tilde Y$ be $Y$ with those rows set to zero. The paper treats
+# $\tilde Y$ as a fixed target and backpropagates the difference to the pixels $I$. That is to take
+# the gradient of half the squared length of $Y - \tilde Y$, in which only the zeroed rows survive
+# the subtraction:
 #
 # $$
 # \begin{aligned}
 # E &= \tfrac12 \lVert Y - \tilde Y \rVert_F^2
-# = \tfrac12 \Big( \lVert U_{-t}^\top X \rVert_F^2
-#   {} + \sum_{c \ne t} \lVert U_{+c}^\top X \rVert_F^2 \Big) \\
+# = \tfrac12 \Big( \lVert U_{-c^\ast}^\top X \rVert_F^2
+#   {} + \sum_{c \ne c^\ast} \lVert U_{+c}^\top X \rVert_F^2 \Big) \\
 # &= \tfrac12 \operatorname{tr}\big( A A^\top X X^\top \big),
 # \end{aligned}
 # $$
@@ -179,7 +181,7 @@ study.show(figure, "09_three_ways")
 torch.manual_seed(0)
 X = torch.randn(6, 10, dtype=torch.float64, requires_grad=True)
 U = torch.randn(3, 2, 6, 2, dtype=torch.float64)  # class, sign (+ then −), D, r / 2
-t = 1
+t = 1  # the true class
 
 Y = U.mT @ X
 wanted = Y.detach().clone()
@@ -196,15 +198,15 @@ assert_close(torch.autograd.grad(torch.trace(A @ A.T @ pooled) / 2, X)[0], sent_
 # classifier sees it. The paper doesn't say how the gradient becomes a picture. We follow Simonyan
 # et al., whom it cites, and draw the largest $\lvert \partial E / \partial I \rvert$ among a
 # pixel's three colours. Read it with care: it marks the pixels that would most change the responses
-# *against* the class, and with many classes nearly all of $A$ is the same whatever $t$ is.
+# *against* the class, and with many classes nearly all of $A$ is the same whatever $c^\ast$ is.
 #
 # ### 2. Activation magnitude
 #
-# The second map is $\frac1D \sum_d \lvert x_{id} \rvert$, the mean over the $D$ channels of
-# descriptor $i$. It involves neither the class nor the classifier. On a frozen backbone it shows
-# only what pretraining taught, which makes it a useful control: a map that does no better has shown
-# nothing about the method. It does bear on second-order pooling, where doubling $x_i$ makes its
-# term $x_i x_i^\top$ four times as large.
+# The second map is $\lVert x_i \rVert_1 / D$, the mean absolute value of a descriptor's $D$
+# channels, after VGG's ReLU. It involves neither the class nor the classifier. On a frozen backbone
+# it shows only what pretraining taught, which makes it a useful control: a map that does no better
+# has shown nothing about the method. It does bear on bilinear pooling, where doubling $x_i$ makes
+# its term $x_i x_i^\top$ four times as large.
 #
 # ### 3. Superpixel removal
 #
@@ -227,8 +229,9 @@ removals = [
 study.show(seeing.three_ways(seen[:4], slopes[:4], removals[:4]), "09_kong_fig8")
 
 # %% [markdown]
-# This reproduces Kong & Fowlkes's Fig. 8, with the back-projection lightly blurred for the page.
-# Look for whether the three agree, and whether they pick the whole object or one part of it.
+# This reproduces Kong and Fowlkes's Fig. 8, with the back-projection lightly blurred for the page.
+# The last column keeps only the superpixels that were the last to go. Look for whether the three
+# agree, and whether they pick the whole object or one part of it.
 #
 # The slider replays the search for the first image. Where the curve rises, the removed patches
 # were distracting the model; where it falls, they held something that the class needs. Grey patches
@@ -251,8 +254,9 @@ book.slider(draw, "09_superpixels", study.settings.output, removed=axis)
 #
 # ### Is the map on the object?
 #
-# The datasets have boxes round their objects, and no loss ever saw them. Let $h_i \ge 0$ be a map
-# and $o_i$ the fraction of cell $i$ that lies in the box. Then
+# Some datasets, CUB and the specimens among them, have a box round each object, which no loss ever
+# saw. Let $h_i \ge 0$ be a map and $o_i$ the fraction of place $i$'s cell that lies in the box. The
+# map's share in the box, and the box's share of the image, are
 #
 # $$
 # \text{share} = \frac{\sum_i h_i o_i}{\sum_i h_i}, \qquad \text{area} = \frac1N \sum_i o_i.
@@ -265,7 +269,8 @@ book.slider(draw, "09_superpixels", study.settings.output, removed=axis)
 # those two.
 #
 # Attention and magnitude come from cached descriptors, and we measure them on every test image.
-# The others need the backbone, so all five meet only on the few examples. Each row states its $n$.
+# The others were made one image at a time, so all five meet only on the few examples. Each row
+# states its number of images, $n$.
 
 # %%
 cheap = localisation.cheap_maps(attender, data.test)
@@ -309,7 +314,7 @@ if len(in_boxes):
 #
 # ### Which parts does it favour?
 #
-# Nakka & Salzmann name the beak and the tail (their Fig. 4). CUB marks 15 parts on each bird, and
+# Nakka and Salzmann name the beak and the tail (their Fig. 4). CUB marks 15 parts on each bird, and
 # the specimens have parts of their own. A part's *lift* is the map's value there divided by the
 # map's mean, averaged over the images that show the part. A lift of one is indifference.
 
@@ -331,7 +336,7 @@ if len(lifts):
 # rest, and score it again, without the mirror image. No pixel changes, so there are no grey edges
 # to respond to. If attention marks what matters, removing the most attended places first should
 # cost more accuracy than removing as many at random, and removing the least attended should cost
-# less.
+# less. A fourth curve removes the places of largest magnitude first.
 
 # %%
 noise = np.random.default_rng(study.settings.seed).random(cheap["attention"].shape)
@@ -356,10 +361,10 @@ print("Accuracy with the most attended places removed, less that with random one
 # ## What we learned
 #
 # - Any weighted pooling can be asked for its evidence, by a derivative with respect to its weights.
-# - Kong & Fowlkes's three maps answer different questions: which pixels move the responses against
-#   the class, where the backbone is active, and which regions the score can't do without.
+# - Kong and Fowlkes's three maps answer different questions: which pixels move the responses
+#   against the class, where the backbone is active, and which regions the score can't do without.
 # - A map's share inside the box means something only beside the box's area, and beside a control
-#   that never saw a label.
+#   that owes nothing to the classifier.
 # - Lying on the object and mattering to the prediction are separate properties, with separate
 #   tests.
 #

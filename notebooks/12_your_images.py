@@ -107,8 +107,8 @@ pd.crosstab(data.table["label"], data.table["split"]).head(12)
 # ## Choose without looking at the test images
 #
 # The best of several scores is partly the luckiest, so the images that choose a method cannot also
-# measure it (exercise 2). `data.validation()` is a dataset made of the training images alone, with
-# a part of them in the role of the test split.
+# measure it (exercise 2; Cawley and Talbot, 2010). `data.validation()` is a dataset made of the
+# training images alone, with a part of them in the role of the test split.
 
 # %%
 steps = [
@@ -126,8 +126,8 @@ study.show(figure, "12_protocol")
 # The default candidates are there for different reasons:
 #
 # - `gap`, average pooling ([chapter 1](01_descriptors.ipynb)), is the baseline to beat.
-# - `lrbp`, low-rank bilinear pooling ([chapter 7](07_frobenius_margin.ipynb)), keeps second-order
-#   statistics in a small head.
+# - `lrbp`, low-rank bilinear pooling ([chapter 7](07_frobenius_margin.ipynb)), records which
+#   features occur together, and has a small *head*, the part of a model above its backbone.
 # - `auto` is what `companion.fit` uses when you name no method: a fixed recipe, built from the
 #   ideas of [chapter 10](10_beyond.ipynb), that brings its own DINOv2 backbone and image size.
 #
@@ -173,9 +173,9 @@ report.per_class().sort_values("recall").head(12).round(2)
 
 # %% [markdown]
 # The weakest classes come first. **Recall** is the share of a class's images that the model got
-# right, with its interval from `low` to `high`. **Precision** is the share of the images given that
-# label which deserved it. When classes are very unequal, read these and not the accuracy, which a
-# model can earn by always naming the largest class.
+# right, with its 95% interval (Wilson, 1927) from `low` to `high`. **Precision** is the share of
+# the images given that label which deserved it. When classes are very unequal, read these and not
+# the accuracy, which a model can earn by always naming the largest class.
 
 # %%
 study.show(report.confusion_figure(), "12_confusion")
@@ -206,8 +206,9 @@ study.show(report.mistakes_figure(), "12_mistakes")
 # ## Save, load, predict
 #
 # A saved model is one file. It holds the backbone, the head, the class names and the way images are
-# resized, so it needs neither the training images nor a network. Beside it goes the report, as one
-# page that you can send to someone, with its tables as CSV.
+# resized, so it needs neither the training images nor the internet. Beside it goes the report, as
+# one page that you can send to someone, with its tables as CSV. The page contains the test images
+# of its worst mistakes.
 
 # %%
 kept = study.settings.output or Path(scratch.name)
@@ -227,15 +228,21 @@ pd.testing.assert_frame_equal(answers, model.predict(paths, top=2), atol=1e-3)
 answers.assign(path=["/".join(Path(path).parts[-2:]) for path in answers["path"]]).round(2)
 
 # %% [markdown]
-# A classifier's raw scores $s_c$ are not probabilities, least of all an SVM's. The model reports
-# $\operatorname{softmax}_c(s_c / T)$, where the **temperature** $T$ is one number, fitted on images
-# held out from training (Guo et al., 2017). It changes the confidence and never the ranking. The
-# probabilities sum to one over *your* classes: shown a teapot, the model will still name a moth.
+# A classifier's raw scores $f_c$ are not probabilities, least of all those of the support vector
+# machine ([chapter 5](05_bilinear_svm.ipynb)) with which most methods end. The model reports
+# $\operatorname{softmax}_c(f_c / T)$, where the **temperature** $T$ is the one number under which
+# the true labels of some held-out images are most likely (Guo et al., 2017). It changes the
+# confidence and never the ranking.
+#
+# Those images are your `val` split, if you have one. Otherwise they are about a fifth of the
+# training images, or fewer of a large set, which the classifier first does without and then, as a
+# rule, learns too. So take the probabilities as a guide. They also sum to one over *your* classes:
+# shown a teapot, the model will still name a moth.
 #
 # ## Export
 #
-# The model is an ordinary module from square RGB images, with values from 0 to 255, to logits. So
-# `torch.export` can turn it into a program that runs without this package.
+# The model is an ordinary module from square RGB images, with values from 0 to 255, to the logits
+# $f_c / T$. So `torch.export` can turn it into a program that runs without this package.
 
 # %%
 portable = companion.load(file, "cpu", "float32")
