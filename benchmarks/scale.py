@@ -1,11 +1,10 @@
-"""Time and peak memory of `companion fit` as a folder of synthetic 64 px images grows."""
+"""CPU time and peak memory of `companion fit` as a folder of synthetic 64 px images grows."""
 
 import argparse
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -38,14 +37,16 @@ def main() -> None:
             for method, state in (("gap", "cold"), ("lrbp", "warm")):
                 command = [sys.executable, "-m", "companion", "fit", f"{scratch}/images", method]
                 command += ["--backbone=resnet18", "--image-size=64", f"--epochs={args.epochs}"]
-                start = time.perf_counter()
                 process = subprocess.Popen([*command, f"--output={scratch}/model"], env=cache)
                 _, status, usage = os.wait4(process.pid, 0)
                 if status:
                     sys.exit(f"{method} failed on {count} images")
-                seconds, gigabytes = time.perf_counter() - start, usage.ru_maxrss / 1e6  # Linux: kB
+                seconds, gigabytes = (
+                    usage.ru_utime + usage.ru_stime,
+                    usage.ru_maxrss / 1e6,
+                )  # Linux: kB
                 print(
-                    f"{count:>8} {method:<5} {state} {seconds:5.0f} s {gigabytes:4.1f} GB",
+                    f"{count:>8} {method:<5} {state} {seconds:5.0f} CPU s {gigabytes:4.1f} GB",
                     flush=True,
                 )
 

@@ -45,8 +45,8 @@ GRID = scored(
 def test_panels_say_where_their_numbers_come_from():
     paper = figures.published("Fig 3", "accuracy")
     panels = figures.sources("specimens", GRID, {"CUB-50": GRID, "empty": GRID[:0]}, paper)
-    assert list(panels) == ["live: specimens (synthetic)", "recorded: CUB-50", "published: CUB-200"]
-    assert list(figures.sources("cub", GRID, {})) == ["live: cub"]
+    assert list(panels) == ["Live: specimens (synthetic)", "Recorded: CUB-50", "Published: CUB-200"]
+    assert list(figures.sources("cub", GRID, {})) == ["Live: cub"]
     curve, level = figures.rank_curves({"paper": paper}).axes[0].lines
     assert curve.get_xydata()[1].tolist() == pytest.approx([2, 9.0])
     assert level.get_ydata()[0] == pytest.approx(80.7)

@@ -47,9 +47,9 @@ def test_examples_visit_every_class_before_repeating_one():
 @pytest.mark.parametrize(
     ("data", "title", "accuracy"),
     [
-        (dataset("cars", boxes=True), "Published: all of cars, with boxes", 0.935),
-        (dataset("indoor"), "Published: all of indoor", 0.812),
-        (dataset("specimens", boxes=True), "Published: all of cub", 0.843),
+        (dataset("cars", boxes=True), "Published: Stanford Cars, with boxes", 0.935),
+        (dataset("indoor"), "Published: MIT Indoor", 0.812),
+        (dataset("specimens", boxes=True), "Published: CUB-200", 0.843),
     ],
 )
 def test_panels_take_the_papers_nearest_column(data, title, accuracy):

@@ -42,9 +42,9 @@ def sources(
     dataset: str, live: pd.DataFrame, recorded: Panels, paper: pd.DataFrame | None = None
 ) -> dict[str, pd.DataFrame]:
     """This run's table, the recorded ones and the paper's, each under a title that says which."""
-    panels = {f"live: {dataset}" + (" (synthetic)" if dataset == "specimens" else ""): live}
-    panels |= {f"recorded: {name}": table for name, table in recorded.items() if len(table)}
-    return panels if paper is None else panels | {"published: CUB-200": paper}
+    panels = {records.live_title(dataset): live}
+    panels |= {f"Recorded: {name}": table for name, table in recorded.items() if len(table)}
+    return panels if paper is None else panels | {"Published: CUB-200": paper}
 
 
 def _side_by_side(panels: Panels, title: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:

@@ -22,7 +22,6 @@ SMALLER = 100.0
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
 NOT_RUN, NOT_CLAIMED = "not run", "not claimed"
 LAMBDAS = (0.0001, 0.01, 0.4, 1.0)  # Nakka's Table 4
-BENCHMARKS = ("cub", "dtd", "cars", "aircraft", "indoor")
 TABLES = ("05_spectrum", "05_ranks", "08_grid")
 TUNES = {"head": "frozen", "last-block": "last block tuned", "all": "all tuned"}
 Finding = dict[str, Any]  # `ours`, `low`, `high` and `verdict`
@@ -76,7 +75,9 @@ def settings(
         words += [first["resize"]] * (table["resize"].nunique() > 1)
         words += [f"{first['epochs']:g} epochs"] if pd.notna(first["epochs"]) else []
         words += [f"seed {first['seed']}"] * bool(first["seed"])
-        dataset = next((d for d in BENCHMARKS if first["dataset"].lower().startswith(d)), "cub")
+        dataset = next(
+            (d for d in records.BENCHMARKS if first["dataset"].lower().startswith(d)), "cub"
+        )
         boxes = bool(first["boxes"]) or name == "Cars-224"  # whose files come cropped
         own = tables if tables and (rows["method"] == "bilinear").any() else {}
         tables = None if own else tables

@@ -83,7 +83,7 @@ def picture(ax: Axes, image: Image.Image, heat: ArrayLike | None = None, title: 
     else:
         ax.imshow(image.convert("L"), cmap="gray", vmin=0, vmax=255, extent=extent)
         ax.imshow(heat, cmap="inferno", vmin=0, alpha=0.6, interpolation="bicubic", extent=extent)
-    ax.set_title(fill(title, 24) if "\n" not in title else title, fontsize=8)
+    ax.set_title(fill(title, 20) if "\n" not in title else title, fontsize=8)
     ax.set_axis_off()
 
 

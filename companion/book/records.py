@@ -9,6 +9,19 @@ from companion.book.chapters import resources
 from companion.methods import default_options
 from companion.results import read_table
 
+BENCHMARKS = {
+    "cub": "CUB-200",
+    "dtd": "DTD",
+    "cars": "Stanford Cars",
+    "aircraft": "FGVC-Aircraft",
+    "indoor": "MIT Indoor",
+}
+
+
+def live_title(dataset: str) -> str:
+    """What heads the numbers that a chapter computes as it runs."""
+    return f"Live: {dataset}" + (" (synthetic)" if dataset == "specimens" else "")
+
 
 def published(paper: str, source: str) -> pd.DataFrame:
     """The numbers of one table or figure, such as `published("nakka", "Table 1")`."""

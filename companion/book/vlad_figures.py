@@ -46,12 +46,6 @@ def as_maps(values: Tensor) -> NDArray:
     return values.detach().cpu().unflatten(-1, (side, side)).numpy()
 
 
-def live_title(data: Dataset) -> str:
-    """What heads the numbers of this run."""
-    kind = "synthetic" if data.name == "specimens" else f"{len(data.classes)} classes"
-    return f"Live: {data.name} ({kind})"
-
-
 def panels(
     data: Dataset, live: pd.DataFrame, published: pd.DataFrame, name: str | None = None
 ) -> dict[str, pd.DataFrame]:
@@ -60,7 +54,7 @@ def panels(
     The recorded tables are those kept as `name`, or else the default runs of the live methods. The
     published rows are those nearest to `data`: its own if there are any, else CUB's without boxes.
     """
-    found = {live_title(data): live}
+    found = {records.live_title(data.name): live}
     for run, table in records.recorded(name or "results").items():
         if name is None:
             rows = pd.concat([records.select(table, method) for method in live["method"]])
@@ -70,7 +64,7 @@ def panels(
     for dataset, boxes in [(data.name, data.boxes), ("cub", False)]:
         rows = published[(published["dataset"] == dataset) & (published["boxes"].eq(True) == boxes)]
         if len(rows):
-            title = f"Published: all of {dataset}" + (", with boxes" if boxes else "")
+            title = f"Published: {records.BENCHMARKS[dataset]}" + (", with boxes" if boxes else "")
             found[title] = rows.rename(columns={"value": "accuracy"})
             break
     return {title: table for title, table in found.items() if len(table)}
