@@ -75,7 +75,8 @@ def _default(spec: Spec, width: int, images: int) -> list[Stage]:
     if below:
         rates, loss = _classifier_rate(spec, width) | below, spec.options.get("loss", "softmax")
         found.append(Stage("joint", "adam", rates, epochs - early, loss))
-    return found if spec.pooling == "lrbp" else [*found, alone]
+    # A tuned backbone has seen every image by then, so the earlier temperature stands.
+    return found if spec.pooling == "lrbp" else [*found, replace(alone, calibrate=not tuned)]
 
 
 def _nakka(spec: Spec, scenes: bool) -> list[Stage]:
@@ -109,7 +110,7 @@ def _kong(spec: Spec, width: int, images: int) -> list[Stage]:
         spec.attends
     ):  # neither paper has this pair; the backbone waits, as it does without attention
         stages.insert(0, replace(_nakka(spec, False)[0], rates={"attention": 1e-4}))
-    return stages if spec.pooling == "lrbp" else [*stages, alone]
+    return stages if spec.pooling == "lrbp" else [*stages, replace(alone, calibrate=False)]
 
 
 def stages(spec: Spec, parts: set[str], width: int, images: int, scenes: bool) -> list[Stage]:

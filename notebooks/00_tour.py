@@ -49,7 +49,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import plots
+from companion.book import plots, records
 from companion.book.diagrams import Block, pipeline
 from companion.book.report import assess, interval
 from companion.datasets.images import read_view
@@ -199,7 +199,7 @@ assert_close(pool(residuals, x, w), vlad.residuals(x[None], w[None])[0])
 
 # %%
 table = study.compare(["gap", "att-netvlad", "lrbp"])
-study.show(plots.accuracies({f"Live, on {data.name}": table}), "00_accuracy")
+study.show(plots.accuracies({records.live_title(data.name): table}), "00_accuracy")
 for row in table.to_dict("records"):
     print(f"{row['method']:<12} {interval(row)}, with a head of {row['head_megabytes']:.2f} MB")
 

@@ -237,8 +237,8 @@ study.show(plots.gallery(images, list(rows["label"]), heats), "04_maps")
 # different backgrounds, and pull the two sums apart. Turn those down, and the sums should line up.
 #
 # We can draw that sketch with real residuals. Take two test images of the first class, and the cell
-# that holds most attention in both. The model is the same on the left and on the right, and only
-# the weights differ.
+# in which the weights move most from some descriptors to others, in both images. The choice doesn't
+# ask whether that helps. The model is the same on the left and right; only the weights differ.
 
 # %%
 layer = model.head.pooling
@@ -246,9 +246,11 @@ two = data.test.sort_values("target", kind="stable").head(2)
 seen = model.head.descriptors(torch.cat(list(model.descriptors(two))))
 assigned, weights = layer.assign(seen).cpu(), attend(model, two)[1]
 
-cell = int((weights[..., None] * assigned).sum(1).amin(0).argmax())
+weighted = weights[..., None] * assigned
+moved = (F.normalize(weighted, p=1, dim=1) - F.normalize(assigned, p=1, dim=1)).abs().sum(1)
+cell = int((moved * weighted.sum(1)).amin(0).argmax())
 in_cell = (F.normalize(seen, dim=-1) - layer.codebook[cell]).cpu()
-shares = {"Uniform weights": assigned[..., cell], "Attention": weights * assigned[..., cell]}
+shares = {"Uniform weights": assigned[..., cell], "Attention": weighted[..., cell]}
 study.show(figures.cell_geometry(in_cell, shares), "04_cell")
 print("Images of", " and ".join(two["label"]), f"in cell {cell}")
 
@@ -290,7 +292,7 @@ geometry = pd.DataFrame(
 )
 study.keep(geometry, "04_geometry")
 recorded = {f"Recorded: {run}": table for run, table in records.recorded("04_geometry").items()}
-tables = {figures.live_title(data): geometry} | recorded
+tables = {records.live_title(data.name): geometry} | recorded
 pd.concat({title: table.set_index("weights") for title, table in tables.items()}).round(3)
 
 # %% [markdown]
