@@ -332,12 +332,14 @@ def _divide(given: dict[str, Any]) -> tuple[dict[str, Any], ...]:
 
 def _take_option(ctx: click.Context, option: click.Parameter, text: str | None) -> None:
     """Pass on a method's option, if given, as the number, truth value or None that it spells."""
+    from companion.methods import CHOICES
+
     if text is not None:
         value: Any = {"true": True, "false": False, "none": None}.get(text.lower(), text)
         for number in (float, int):
             with suppress(ValueError):
                 value = number(text)
-        ctx.meta.setdefault(OPTIONS, {})[option.name] = value
+        ctx.meta.setdefault(OPTIONS, {})[option.name] = text if option.name in CHOICES else value
 
 
 def _spare(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:

@@ -15,16 +15,21 @@ LAUNCHERS = {
 
 
 @pytest.mark.parametrize(
-    ("launcher", "method", "tune"),
-    [("torchrun", "att-netvlad", "last-block"), ("accelerate", "att-gap", "head")],
+    ("launcher", "method", "options"),
+    [
+        # SGD, unlike Adam, shows a gradient's scale. The signed root is left out, since its slope
+        # near zero turns a difference in rounding into another trajectory within a few steps.
+        ("torchrun", "lrbp", {"recipe": "paper", "normalize": "none", "rate": 0.1}),
+        ("accelerate", "attention", {"tune": "last-block", "rate": 0.1}),
+    ],
 )
 def test_two_processes_learn_what_one_does(
-    weaves, weaves_folder, tmp_path, cold_cache, launcher, method, tune
+    weaves, weaves_folder, tmp_path, cold_cache, launcher, method, options
 ):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    options = {"backbone": "resnet18", "image_size": 64, "tune": tune, "epochs": 3}
+    options = options | {"backbone": "resnet18", "image_size": 64, "epochs": 3}
     options |= {"device": "cpu", "precision": "float32"}
     command = [sys.executable, "-m", *LAUNCHERS[launcher].split(), str(port), "-m", "companion"]
     command += ["fit", weaves_folder, method, "--output", tmp_path / "two.safetensors"]
@@ -35,4 +40,4 @@ def test_two_processes_learn_what_one_does(
     one = companion.fit(weaves, method, **options)
     losses = [torch.tensor(model.history["loss"]) for model in (one, two)]
     assert_close(*losses, rtol=1e-3, atol=1e-4)
-    assert_close(one.test_scores(weaves), two.test_scores(weaves), rtol=1e-2, atol=1e-2)
+    assert_close(one.test_scores(weaves), two.test_scores(weaves), rtol=2e-3, atol=2e-3)
