@@ -70,8 +70,16 @@ class Head(nn.Module):
         return parts
 
     def start_scale(self, sample: Tensor) -> None:
-        """Give descriptors a mean square of 1, so that one set of rates suits every backbone."""
+        """Give descriptors a mean square of 1, so that one set of rates suits every backbone.
+
+        The attention starts from the same sample [S, D].
+        """
         self.scale.fill_(sample.square().mean().clamp_min(1e-12).rsqrt())
+        if self.attention is not None:
+            # A random class-agnostic map has patches of both signs, and training may never undo
+            # them. This one averages 1, so the scores start as those of average pooling.
+            mean = self.attended(sample.to(self.scale.device)).mean(0)
+            self.attention.agnostic.weight.copy_(mean / mean.square().sum().clamp_min(1))
 
     def start_pooling(self, sample: Tensor) -> None:
         """Run PCA, k-means or the mixture on a sample [S, D] of the backbone's descriptors."""

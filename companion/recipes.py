@@ -61,10 +61,10 @@ def _default(spec: Spec, width: int, images: int) -> list[Stage]:
     early = epochs // 4 if tuned and spec.attends else 0
     found = []
     if spec.attends:
-        rates = {"attention": 2e-2} | (backbone if early else {})
+        rates = {"attention": 5e-3} | (backbone if early else {})
         found.append(Stage("attention", "adam", rates, early or 2 * epochs, "attention"))
     if spec.method == "attention":
-        rest = Stage("joint", "adam", {"attention": 5e-3} | backbone, epochs - early, "attention")
+        rest = Stage("joint", "adam", {"attention": 2e-3} | backbone, epochs - early, "attention")
         return [replace(found[0], calibrate=True), rest]
 
     alone = _classifier_alone(spec, width, images)
