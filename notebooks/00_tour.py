@@ -199,7 +199,7 @@ assert_close(pool(residuals, x, w), vlad.residuals(x[None], w[None])[0])
 
 # %%
 table = study.compare(["gap", "att-netvlad", "lrbp"])
-study.show(plots.accuracies({records.live_title(data.name): table}), "00_accuracy")
+study.show(plots.accuracies({records.live_title(data): table}), "00_accuracy")
 for row in table.to_dict("records"):
     print(f"{row['method']:<12} {interval(row)}, with a head of {row['head_megabytes']:.2f} MB")
 

@@ -292,7 +292,7 @@ geometry = pd.DataFrame(
 )
 study.keep(geometry, "04_geometry")
 recorded = {f"Recorded: {run}": table for run, table in records.recorded("04_geometry").items()}
-tables = {records.live_title(data.name): geometry} | recorded
+tables = {records.live_title(data): geometry} | recorded
 pd.concat({title: table.set_index("weights") for title, table in tables.items()}).round(3)
 
 # %% [markdown]

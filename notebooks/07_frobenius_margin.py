@@ -471,7 +471,7 @@ print(f"Random factors have an overlap of {overlap(torch.randn(factors.shape)):.
 by_penalty
 
 # %%
-panels = figures.sources(data.name, by_penalty, records.recorded("07_penalty"))
+panels = figures.sources(data, by_penalty, records.recorded("07_penalty"))
 study.show(figures.penalty_curves(panels), "07_penalties")
 
 # %% [markdown]

@@ -298,7 +298,7 @@ def report(table, name, plot):
         print(f"{data.name} lacks the annotations for this measure.")
     else:
         study.keep(table, name)
-        tables = {records.live_title(data.name): table} | tables
+        tables = {records.live_title(data): table} | tables
     if tables:
         study.show(plot(tables), name)
 

@@ -207,7 +207,7 @@ study.show(figure, "10_newton_schulz")
 own = {"recipe": "default", "tune": "head"}
 runs = [study.run(m, **own) for m in ("probe", "bilinear", "att-bilinear", "lrbp", "att-lrbp")]
 runs.append(study.run("bilinear", matrix_sqrt=True, **own))
-live = records.live_title(study.data.name)
+live = records.live_title(study.data)
 study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(runs)), live), "10_combined")
 
 # %% [markdown]

@@ -10,6 +10,7 @@ from PIL import Image
 
 from companion.book import bilinear_figures as figures
 from companion.book import theme
+from companion.datasets import Dataset
 
 
 @pytest.fixture(autouse=True)
@@ -44,9 +45,10 @@ GRID = scored(
 
 def test_panels_say_where_their_numbers_come_from():
     paper = figures.published("Fig 3", "accuracy")
-    panels = figures.sources("specimens", GRID, {"CUB-50": GRID, "empty": GRID[:0]}, paper)
+    specimens, cub = (Dataset(name, pd.DataFrame(), ["a", "b"]) for name in ("specimens", "cub"))
+    panels = figures.sources(specimens, GRID, {"CUB-50": GRID, "empty": GRID[:0]}, paper)
     assert list(panels) == ["Live: specimens (synthetic)", "Recorded: CUB-50", "Published: CUB-200"]
-    assert list(figures.sources("cub", GRID, {})) == ["Live: cub"]
+    assert list(figures.sources(cub, GRID, {})) == ["Live: cub (2 classes)"]
     curve, level = figures.rank_curves({"paper": paper}).axes[0].lines
     assert curve.get_xydata()[1].tolist() == pytest.approx([2, 9.0])
     assert level.get_ydata()[0] == pytest.approx(80.7)

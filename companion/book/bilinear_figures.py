@@ -22,6 +22,7 @@ from torch import Tensor
 
 from companion.book import plots, records
 from companion.book.theme import color
+from companion.datasets import Dataset
 
 Panels = Mapping[str, pd.DataFrame]
 
@@ -39,10 +40,10 @@ def published(source: str, quantity: str) -> pd.DataFrame:
 
 
 def sources(
-    dataset: str, live: pd.DataFrame, recorded: Panels, paper: pd.DataFrame | None = None
+    data: Dataset, live: pd.DataFrame, recorded: Panels, paper: pd.DataFrame | None = None
 ) -> dict[str, pd.DataFrame]:
     """This run's table, the recorded ones and the paper's, each under a title that says which."""
-    panels = {records.live_title(dataset): live}
+    panels = {records.live_title(data): live}
     panels |= {f"Recorded: {name}": table for name, table in recorded.items() if len(table)}
     return panels if paper is None else panels | {"Published: CUB-200": paper}
 

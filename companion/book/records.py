@@ -6,6 +6,7 @@ import pandas as pd
 
 from companion.backbones import timm_name
 from companion.book.chapters import resources
+from companion.datasets import Dataset
 from companion.methods import default_options
 from companion.results import read_table
 
@@ -18,9 +19,10 @@ BENCHMARKS = {
 }
 
 
-def live_title(dataset: str) -> str:
+def live_title(data: Dataset) -> str:
     """What heads the numbers that a chapter computes as it runs."""
-    return f"Live: {dataset}" + (" (synthetic)" if dataset == "specimens" else "")
+    kind = "synthetic" if data.name == "specimens" else f"{len(data.classes)} classes"
+    return f"Live: {data.name} ({kind})"
 
 
 def published(paper: str, source: str) -> pd.DataFrame:

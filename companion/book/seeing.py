@@ -61,6 +61,7 @@ def removing(removal: Removal, removed: int, label: str) -> Figure:
     right.plot(removal.scores, color=color("lrbp"))
     right.plot(removed, removal.scores[removed], "o", color="black")
     right.set(xlabel="superpixels removed", ylabel="score of the true class", title=label)
+    right.locator_params(axis="x", integer=True)
     return figure
 
 

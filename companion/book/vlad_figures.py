@@ -54,7 +54,7 @@ def panels(
     The recorded tables are those kept as `name`, or else the default runs of the live methods. The
     published rows are those nearest to `data`: its own if there are any, else CUB's without boxes.
     """
-    found = {records.live_title(data.name): live}
+    found = {records.live_title(data): live}
     for run, table in records.recorded(name or "results").items():
         if name is None:
             rows = pd.concat([records.select(table, method) for method in live["method"]])
