@@ -14,6 +14,7 @@ from companion.errors import InputError
 from companion.methods import method_names, specify
 
 SMALL = {"backbone": "resnet18", "image_size": 64}
+EXACT = SMALL | {"device": "cpu"}  # a GPU adds in no fixed order
 
 
 def small(method):
@@ -68,7 +69,7 @@ def test_every_precision_trains(weaves, precision):
 def test_a_seed_fixes_the_result_and_leaves_the_global_one_alone(weaves):
     state = torch.get_rng_state()
     heads = [
-        companion.fit(weaves, "att-netvlad", epochs=2, seed=s, **SMALL).head for s in (1, 1, 2)
+        companion.fit(weaves, "att-netvlad", epochs=2, seed=s, **EXACT).head for s in (1, 1, 2)
     ]
     assert torch.equal(state, torch.get_rng_state())
     assert_close(heads[0].state_dict(), heads[1].state_dict(), atol=0, rtol=0)
@@ -87,7 +88,7 @@ def test_a_seed_fixes_the_result_and_leaves_the_global_one_alone(weaves):
 def test_an_interrupted_run_ends_where_an_uninterrupted_one_does(
     weaves, tmp_path, monkeypatch, method, options, stop
 ):
-    data, options = weaves.subset(per_class=5), SMALL | {"epochs": 3} | options
+    data, options = weaves.subset(per_class=5), EXACT | {"epochs": 3} | options
     whole, epoch, calls = companion.fit(data, method, **options), Descent.epoch, []
 
     def interrupting(*arguments):
@@ -234,7 +235,7 @@ def test_a_val_split_sets_the_temperature_and_nothing_else(weaves, method):
     table = weaves.table.replace({"split": {"test": "val"}})
     wrong = table.assign(target=np.where(table["split"] == "val", 0, table["target"]))
     heads = [
-        companion.fit(replace(weaves, table=t), method, epochs=6, **SMALL).head
+        companion.fit(replace(weaves, table=t), method, epochs=6, **EXACT).head
         for t in (table, wrong)
     ]
     assert heads[1].temperature > 2 * heads[0].temperature
