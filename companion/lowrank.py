@@ -30,7 +30,8 @@ def matrices(model: Model) -> Tensor:
 
 def spectrum(w: Tensor) -> tuple[Tensor, Tensor]:
     """Eigenvalues [C, D], largest magnitude first, and their eigenvectors [C, D, D] as columns."""
-    values, vectors = torch.linalg.eigh(w)
+    # Channels that never fire give many equal eigenvalues, on which float32 may not converge.
+    values, vectors = (part.to(w.dtype) for part in torch.linalg.eigh(w.double()))
     order = values.abs().argsort(-1, descending=True)
     return values.gather(-1, order), vectors.gather(-1, order[..., None, :].expand_as(vectors))
 

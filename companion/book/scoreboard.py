@@ -93,7 +93,7 @@ def printed(paper: str, source: str, index: str = "method") -> pd.DataFrame:
         published=rows["dataset"] + rows["boxes"].map({True: ", boxes", False: ""}),
     )
     table = rows.pivot_table("cell", index, "published", ", ".join, MISSING, sort=False)
-    order = [f"{name}{box}" for box in (", boxes", "") for name in ledger.BENCHMARKS]
+    order = [f"{name}{box}" for box in (", boxes", "") for name in records.BENCHMARKS]
     table = table.filter(order)
     return table.rename(index=lambda name: f"{name:g}" if isinstance(name, float) else name)
 
