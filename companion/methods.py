@@ -52,8 +52,8 @@ BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that a
 
 # What every method takes. `reduce` is a fixed PCA before the pooling; `rate` scales every rate.
 COMMON = {"relu": True, "class_token": False, "reduce": None, "rate": 1.0, "svm_c": 10.0}
-AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 448}
-AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 128}
+AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
+AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 256}
 
 CHOICES = {
     "tune": TUNES,
