@@ -14,7 +14,7 @@ from timm.models import VGG, ConvNeXt, ResNet, VisionTransformer
 from torch import Tensor, nn
 
 from companion.errors import InputError, unknown
-from companion.storage import cache_dir
+from companion.storage import cache_dir, stamp
 
 BACKBONES = {
     "vgg16": "vgg16.tv_in1k",
@@ -120,7 +120,7 @@ def _build(name: str, size: int, dense: str | None, weights: Path | None) -> tup
 
 
 @lru_cache(maxsize=1)
-def _build_once(name: str, size: int, weights: Path, _version: tuple) -> tuple[nn.Module, ...]:
+def _build_once(name: str, size: int, weights: Path, _stamp: tuple) -> tuple[nn.Module, ...]:
     """Spare a sweep from reading the same file for every fit."""
     return _build(name, size, None, weights)
 
@@ -137,9 +137,7 @@ class Backbone(nn.Module):
     ) -> None:
         super().__init__()
         if weights and not dense:
-            status = weights.stat()
-            version = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            parts = copy.deepcopy(_build_once(name, size, weights, version))
+            parts = copy.deepcopy(_build_once(name, size, weights, stamp(weights)))
         else:
             parts = _build(name, size, dense, weights)
         self.name, self.tune = name, tune

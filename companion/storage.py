@@ -27,6 +27,12 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def stamp(path: Path) -> tuple[int, ...]:
+    """What changes whenever a file does, for remembering its content within one process."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def require_disk(folder: Path, needed: int, purpose: str) -> None:
     """Refuse, before the work starts, to write more bytes into `folder` than its disk has free."""
     folder.mkdir(parents=True, exist_ok=True)

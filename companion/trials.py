@@ -1,15 +1,23 @@
 """Train, score and record, unless that is already done: the unit of every sweep and chapter."""
 
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from companion import results, runtime
+from companion.backbones import fetch_weights
 from companion.datasets import Dataset
-from companion.datasets.images import digests
+from companion.datasets.images import digest, digests
 from companion.features import fingerprint
 from companion.methods import specify
+from companion.storage import stamp
 from companion.training import fit
+
+
+@cache
+def _digest_once(path: Path, _stamp: tuple) -> str:
+    return digest(path)
 
 
 def trial(
@@ -27,7 +35,9 @@ def trial(
     """
     images = digests(list(data.table["path"])), data.table[["label", "split", "crop"]].to_csv()
     spec, chosen = specify(data, method, **settings), runtime.choose(device, precision)
-    run = "r" + fingerprint(data.name, images, asdict(spec), flip, chosen.precision)[:12]
+    weights = fetch_weights(spec.backbone)
+    start = _digest_once(weights, stamp(weights))
+    run = "r" + fingerprint(data.name, images, asdict(spec), start, flip, chosen.precision)[:12]
     for row in results.read_results(output / "results.csv").to_dict("records"):
         if row["run"] == run:
             return {str(name): value for name, value in row.items() if value == value}  # not NaN

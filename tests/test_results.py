@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.torch import load_file, save_file
 from scipy.stats import binomtest
 
 from companion import results, trials
+from companion.backbones import fetch_weights
 from companion.book import records
 from companion.errors import InputError
 
@@ -46,6 +48,16 @@ def test_a_finished_trial_is_not_run_again(weaves, tmp_path, monkeypatch):
     assert len(list((tmp_path / "curves").iterdir())) == 4
     chosen = records.select(table, "lrbp", backbone="resnet18", epochs=1)
     assert chosen["run"].tolist() == [rows[2]["run"]]
+
+
+def test_other_weights_make_another_trial(weaves, tmp_path, cold_cache):
+    trials.trial(weaves, "gap", tmp_path, **SMALL)
+    weights = load_file(fetch_weights("resnet18"))
+    weights["conv1.weight"] = weights["conv1.weight"].flip(1)
+    (cold_cache / "weights").mkdir()
+    save_file(weights, cold_cache / "weights" / "resnet18.a1_in1k.safetensors")
+    trials.trial(weaves, "gap", tmp_path, **SMALL)
+    assert len(results.read_results(tmp_path / "results.csv")) == 2
 
 
 def test_someone_elses_results_file_is_left_alone(weaves, tmp_path):

@@ -41,6 +41,14 @@ def test_truncation_is_the_best_approximation_of_its_rank(matrices, rank):
     assert_close(lowrank.rebuild(*lowrank.truncate(*lowrank.spectrum(matrices), rank)), best)
 
 
+def test_a_matrix_with_many_silent_channels_has_its_spectrum():
+    w = torch.zeros(1, 512, 512)
+    w[0, 3, 7] = w[0, 7, 3] = 2.0
+    values, _ = lowrank.spectrum(w)
+    assert values.dtype == torch.float32
+    assert sorted(values[0, :3].tolist()) == pytest.approx([-2, 0, 2])
+
+
 def test_codecomposition_leaves_the_smallest_singular_values(matrices):
     factors = matrices[..., :4]
     axes, small = lowrank.codecompose(factors, 5)
