@@ -18,8 +18,7 @@
 # - **Published** figures are the papers', from `data/published.csv`. Those behind Kong and
 #   Fowlkes's plots come from their released code.
 # - **Recorded** figures come from this package's runs on photographs, kept in `data/results/`.
-#   CUB-50 is the first 50 of CUB's 200 species. Cars-224 is all of Stanford Cars, cropped to the
-#   boxes and reduced to 224 pixels. Neither is the papers' exact setting.
+#   CUB-50 is the first 50 of CUB's 200 species, which is an easier task than the papers'.
 # - **Live** figures are computed as this notebook runs. On the default `specimens`, which are
 #   synthetic, they show how a verdict is reached and decide nothing about the papers.
 
