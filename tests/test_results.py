@@ -1,3 +1,6 @@
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,6 +61,12 @@ def test_other_weights_make_another_trial(weaves, tmp_path, cold_cache):
     save_file(weights, cold_cache / "weights" / "resnet18.a1_in1k.safetensors")
     trials.trial(weaves, "gap", tmp_path, **SMALL)
     assert len(results.read_results(tmp_path / "results.csv")) == 2
+
+
+def test_a_trial_runs_in_a_spawned_process(weaves, tmp_path):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # as on Windows and macOS
+        row = pool.submit(trials.trial, weaves, "gap", tmp_path, **SMALL).result()
+    assert row["accuracy"] > 0.9
 
 
 def test_someone_elses_results_file_is_left_alone(weaves, tmp_path):
