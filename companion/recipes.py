@@ -106,9 +106,8 @@ def _kong(spec: Spec, width: int, images: int) -> list[Stage]:
     rates = dict.fromkeys(("backbone", "attention", "pooling", "classifier"), 1e-3)
     loss = spec.options.get("loss", "softmax")
     stages = [alone, Stage("joint", "sgd", rates, 30, loss, 12, 5e-4, steps=(0.25, 10))]
-    if (
-        spec.attends
-    ):  # neither paper has this pair; the backbone waits, as it does without attention
+    if spec.attends:
+        # Neither paper has this pair. The backbone waits, as it does without attention.
         stages.insert(0, replace(_nakka(spec, False)[0], rates={"attention": 1e-4}))
     return stages if spec.pooling == "lrbp" else [*stages, replace(alone, calibrate=False)]
 

@@ -157,11 +157,12 @@ class Run:
         products = svm.kernel(vectors)
         self._require_finite(products.trace(), stage)
         problem = products, self.targets, len(model.classes), model.spec.options["svm_c"]
+        duals, biases = svm.solve(*problem, seen=~held)
         checked = None
         if held.any():
-            duals, biases = svm.solve(*problem, seen=~held)
             checked = self._calibrate(torch.from_numpy(products[held] @ duals.T + biases), held)
-        duals, biases = svm.solve(*problem, seen=train)
+        if (held & train).any():  # the final SVM learns from these too
+            duals, biases = svm.solve(*problem, seen=train)
         assert model.head.classifier is not None
         weight, bias = svm.primal(vectors, duals, biases)
         model.head.classifier.load_state_dict({"weight": weight, "bias": bias})
