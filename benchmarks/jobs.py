@@ -4,10 +4,11 @@ import argparse
 import copy
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -30,8 +31,14 @@ from companion.descent import Descent
 from companion.model import Model
 from companion.recipes import Stage
 
+BATCH = 8
 CONV5 = 24  # where conv5_1 stands in VGG-16's list of layers
 RANKS, PROJECTIONS = (2, 4, 8, 12, 20), (10, 30, 50, 100, 300)
+
+
+def _collate(prepare: Callable[[Image.Image], Tensor], pairs: list) -> tuple[Tensor, Tensor]:
+    images = [prepare(Image.open(path).convert("RGB")) for path, _ in pairs]
+    return torch.stack(images), torch.tensor([target for _, target in pairs])
 
 
 @dataclass(frozen=True)
@@ -40,20 +47,32 @@ class Plain:
 
     size: int
     device: torch.device
+    repeats: int
 
     def network(self) -> nn.Sequential:
         return timm.create_model("vgg16.tv_in1k", pretrained=True).features[:-1].to(self.device)
 
-    def batches(self, rows: pd.DataFrame, train: bool = False, crop: bool = False) -> Iterator:
+    def loader(self, rows: pd.DataFrame, train: bool = False, crop: bool = False) -> DataLoader:
         steps = [transforms.Resize(self.size, Image.BICUBIC), transforms.CenterCrop(self.size)]
         steps += [transforms.RandomResizedCrop(self.size, (0.64, 1), (1, 1))] * crop
         steps += [transforms.RandomHorizontalFlip()] * train + [transforms.ToTensor()]
         steps += [transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
-        prepare = transforms.Compose(steps)
-        pairs = list(zip(rows["path"], rows["target"], strict=True))
-        for batch in DataLoader(pairs, 8, shuffle=train, collate_fn=list):
-            images = torch.stack([prepare(Image.open(path).convert("RGB")) for path, _ in batch])
-            yield images.to(self.device), torch.tensor([t for _, t in batch], device=self.device)
+        gpu = self.device.type == "cuda"  # which needs workers to feed it; a CPU has none to spare
+        return DataLoader(
+            list(zip(rows["path"], rows["target"], strict=True)),
+            BATCH,
+            shuffle=train,
+            collate_fn=partial(_collate, transforms.Compose(steps)),
+            num_workers=8 * gpu,
+            pin_memory=gpu,
+            persistent_workers=gpu and train,
+        )
+
+    def batches(self, loader: DataLoader) -> Iterator[list[Tensor]]:
+        return ([part.to(self.device, non_blocking=True) for part in batch] for batch in loader)
+
+    def compare(self, *sides: Any, **options: Any) -> Comparison:
+        return compare(*sides, **options, repeats=self.repeats, device=str(self.device))
 
     @torch.no_grad()
     def bilinear(self, network: nn.Module, rows: pd.DataFrame) -> Tensor:
@@ -63,7 +82,8 @@ class Plain:
             x = network(images).flatten(2)
             return F.normalize((x @ x.mT).flatten(1).sqrt())
 
-        return torch.cat([(pool(x) + pool(x.flip(-1))) / 2 for x, _ in self.batches(rows)]).cpu()
+        batches = self.batches(self.loader(rows))
+        return torch.cat([(pool(x) + pool(x.flip(-1))) / 2 for x, _ in batches])
 
 
 def _fit(data: Dataset, plain: Plain, method: str, precision: str | None, **more: object) -> Model:
@@ -83,14 +103,14 @@ def cold_fit(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
 
     def baseline() -> float:
         network = plain.network()
-        svm = LinearSVC(C=10).fit(plain.bilinear(network, data.train), data.train["target"])
-        return svm.score(plain.bilinear(network, data.test), data.test["target"])
+        svm = LinearSVC(C=10).fit(plain.bilinear(network, data.train).cpu(), data.train["target"])
+        return svm.score(plain.bilinear(network, data.test).cpu(), data.test["target"])
 
     def reaches(found: float, expected: float) -> bool:
         print(f"  accuracy {found:.1%} against {expected:.1%}")
         return found >= expected - 2 / len(data.test) - 0.01
 
-    return compare("Images to a bilinear head", ours, baseline, agree=reaches, repeats=0, target=3)
+    return plain.compare("Images to a bilinear head", ours, baseline, agree=reaches, target=3)
 
 
 def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comparison:
@@ -99,7 +119,9 @@ def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comp
     model = Model(replace(start.spec, tune=tune), start.runtime, fetch_weights("vgg16"))
     model.head.load_state_dict(start.head.state_dict())
     rows, targets = np.arange(len(data.train)), data.train["target"].to_numpy()
-    stage = Stage("joint", "adam", {"backbone": 1e-5, "classifier": 1e-3}, batch=8, steps=(1, 1))
+    stage = Stage(
+        "joint", "adam", {"backbone": 1e-5, "classifier": 1e-3}, batch=BATCH, steps=(1, 1)
+    )
     descent = Descent(model, stage, model.features(data.train).fill(), rows, targets)
 
     network, classifier = plain.network(), copy.deepcopy(start.head.classifier).requires_grad_()
@@ -107,29 +129,30 @@ def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comp
     tuned = [p for p in network.parameters() if p.requires_grad]
     groups = [{"params": tuned, "lr": 1e-5}, {"params": classifier.parameters(), "lr": 1e-3}]
     optimizer = torch.optim.Adam(groups)
+    loader = plain.loader(data.train, train=True, crop=tune == "all")
 
     def baseline() -> float:
-        total = 0.0
-        for images, truth in plain.batches(data.train, train=True, crop=tune == "all"):
+        total = torch.zeros((), device=plain.device)
+        for images, truth in plain.batches(loader):
             loss = F.cross_entropy(classifier(F.normalize(network(images).mean((2, 3)))), truth)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-            total += loss.item() * len(truth)
-        return total / len(rows)
+            total += loss.detach() * len(truth)
+        return total.item() / len(rows)
 
     def ours() -> float:
         return descent.epoch(0, rows, np.random.default_rng(0))[0]
 
     target = 2 if tune == "all" else 4 if model.runtime.dtype == torch.float32 else 10
     agree = partial(close, tolerance=0.1)  # the order and the crops are drawn apart
-    return compare(f"An epoch, tune={tune}", ours, baseline, agree=agree, repeats=0, target=target)
+    return plain.compare(f"An epoch, tune={tune}", ours, baseline, agree=agree, target=target)
 
 
 def predict(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
     """The probability of the top class for images that are not in the cache."""
     model, network = _fit(data, plain, "bilinear", precision), plain.network()
-    weight, bias = lowrank.matrices(model).flatten(1), model.head.classifier.bias.cpu()
+    weight, bias = lowrank.matrices(model).flatten(1).to(plain.device), model.head.classifier.bias
 
     def ours() -> np.ndarray:
         with (
@@ -140,10 +163,10 @@ def predict(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
 
     def baseline() -> Tensor:
         scores = plain.bilinear(network, data.test) @ weight.T + bias
-        return (scores / model.head.temperature.cpu()).softmax(1).amax(1)
+        return (scores / model.head.temperature).softmax(1).amax(1).cpu()
 
     name, agree = f"predict, {len(data.test)} images", partial(close, tolerance=0.05)
-    return compare(name, ours, baseline, agree=agree, repeats=0, target=2)
+    return plain.compare(name, ours, baseline, agree=agree, target=2)
 
 
 def grid(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
@@ -166,9 +189,7 @@ def grid(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
         return np.stack(cells)
 
     name = f"The r × m grid, {len(RANKS) * len(PROJECTIONS)} cells"
-    return compare(
-        name, ours, baseline, agree=lambda a, b: (a == b).mean() > 0.98, repeats=0, target=10
-    )
+    return plain.compare(name, ours, baseline, agree=lambda a, b: (a == b).mean() > 0.98, target=10)
 
 
 JOBS = {
@@ -189,11 +210,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--image-size", type=int, default=224)
     parser.add_argument("--precision", help="ours; float32 shows how much half precision gives")
     parser.add_argument("--only", nargs="+", choices=list(JOBS), default=list(JOBS))
+    parser.add_argument("--repeats", type=int, default=0, help="0 times the first run alone")
     args = parser.parse_args(argv)
     data = companion.load_dataset(
         args.dataset, args.root, args.num_classes, per_class=args.per_class
     )
-    plain = Plain(args.image_size, runtime.choose().device)
+    plain = Plain(args.image_size, runtime.choose().device, args.repeats)
     print(data)
     for name in args.only:
         print(JOBS[name](data, plain, args.precision), flush=True)

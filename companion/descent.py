@@ -1,6 +1,7 @@
 """The gradient loop: one stage, an epoch at a time, wherever its batches come from."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,16 +13,15 @@ from companion.features import Features, Rows, chunks
 from companion.model import Model
 from companion.nn import LowRankBilinear, frobenius_hinge
 from companion.recipes import Stage
+from companion.replay import Replayed
 from companion.runtime import progress, share, sum_across
 
-# Takes the images' positions and four uniform draws for each; gives scores and attention's scores.
-Forward = Callable[[Rows, NDArray], tuple[Tensor, Tensor | None]]
-PLAIN = (0.0, 1.0, 0.0, 0.0)  # the draws that leave an image as it is
+PLAIN = (0.0, 1.0, 0.0, 0.0)  # an image's four draws (flip, side, x, y) that leave it as it is
 
 
-def augment(pixels: Tensor, draws: NDArray) -> Tensor:
+def augment(pixels: Tensor, draws: Tensor) -> Tensor:
     """Enlarge a random square of each image, 80 to 100% of its side. `draws` is [B, 3] in 0..1."""
-    side, x, y = torch.from_numpy(draws).to(pixels.device, torch.float32).T
+    side, x, y = draws.T
     side, zero = 0.8 + 0.2 * side, torch.zeros_like(side)
     affine = torch.stack(
         [side, zero, (1 - side) * (2 * x - 1), zero, side, (1 - side) * (2 * y - 1)]
@@ -32,24 +32,62 @@ def augment(pixels: Tensor, draws: NDArray) -> Tensor:
     return moved.contiguous(memory_format=torch.channels_last)
 
 
-def forward_pass(model: Model, stage: Stage, features: Features, rows: Rows) -> Forward:
-    """The cheapest way to the scores that leaves this stage's parameters in the graph."""
-    head = model.head
-    if set(stage.rates) == {"classifier"}:
-        vectors = model.embeddings(features, rows)
-        return lambda batch, _: (head.classify(vectors.centred(batch) + vectors.centre), None)
+class Objective:
+    """A stage's loss, by the cheapest way that leaves the stage's parameters in the graph."""
 
-    def forward(batch: Rows, draws: NDArray) -> tuple[Tensor, Tensor | None]:
-        hidden = features.read(rows[batch], draws[:, 0].round().astype(int))
-        if model.spec.tune == "all":
-            hidden = augment(hidden, draws[:, 1:])
-        x, token = model.backbone.tail(hidden)
-        if stage.loss == "attention":
-            return head.attention_scores(x), None
-        logits, weights = head.attend(x)
-        return head.classify(head.embed(x, token, weights)), logits
+    def __init__(
+        self, model: Model, stage: Stage, features: Features, rows: Rows, targets: NDArray
+    ) -> None:
+        self.model, self.stage, self.features = model, stage, features
+        self.rows, self.targets, self.vectors = rows, targets, None
+        if set(stage.rates) == {"classifier"}:
+            self.vectors = model.embeddings(features, rows)
+        else:
+            features.hold(rows)
 
-    return forward
+    def inputs(self, batch: Rows, draws: NDArray) -> tuple[Tensor, Tensor]:
+        """What the trained part starts from, and the targets, for positions in `rows`."""
+        send = self.model.runtime.send
+        if self.vectors is not None:
+            return self.vectors.centred(batch) + self.vectors.centre, send(self.targets[batch])
+        hidden = self.features.read(self.rows[batch], draws[:, 0].round().astype(int))
+        if self.model.spec.tune == "all":
+            hidden = augment(hidden, send(draws[:, 1:].astype(np.float32)))
+        return hidden, send(self.targets[batch])
+
+    def scores(self, start: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The class scores, and the attention's own if they are not the same."""
+        head = self.model.head
+        with self.model.runtime.autocast():
+            if self.vectors is not None:
+                return head.classify(start), None
+            x, token = self.model.backbone.tail(start)
+            if self.stage.loss == "attention":
+                return head.attention_scores(x), None
+            logits, weights = head.attend(x)
+            return head.classify(head.embed(x, token, weights)), logits
+
+    def __call__(self, start: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean objective of some images (Nakka Eq 7, Kong Eq 9), and how many were right."""
+        pooling, options = self.model.head.pooling, self.model.spec.options
+        scores, logits = self.scores(start)
+        criterion = frobenius_hinge if self.stage.loss == "hinge" else F.cross_entropy
+        loss = criterion(scores, targets)
+        if logits is not None:
+            loss = loss + options["attention_weight"] * F.cross_entropy(logits, targets)
+        if isinstance(pooling, LowRankBilinear) and self.stage.loss != "attention":
+            loss = loss + options["penalty"] / 2 * pooling.penalty()
+        return loss, (scores.argmax(1) == targets).sum()
+
+
+def _accumulate(
+    objective: Objective, scaler: torch.GradScaler, totals: Tensor, *inputs: Tensor
+) -> None:
+    """Add some images' gradient to that of their batch, and their loss and hits to `totals`."""
+    start, targets, portion = inputs
+    loss, right = objective(start, targets)
+    scaler.scale(loss * portion).backward()
+    totals += torch.stack([loss.detach() * len(start), right])
 
 
 class Descent:
@@ -58,13 +96,13 @@ class Descent:
     def __init__(
         self, model: Model, stage: Stage, features: Features, rows: Rows, targets: NDArray
     ) -> None:
-        self.model, self.stage = model, stage
-        self.forward = forward_pass(model, stage, features, rows)
-        self.targets = targets
-        # A whole backbone's activations are large, so a batch goes through it in pieces.
-        self.piece = features.batch if model.spec.tune == "all" else stage.batch
+        self.stage, self.runtime = stage, model.runtime
+        self.objective = Objective(model, stage, features, rows, targets)
         parts = model.parts()
         self.parameters = [p.requires_grad_() for name in stage.rates for p in parts[name]]
+        self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
+        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
+            parameter.grad = gradient  # always the same memory, which a replayed step writes to
         groups = [{"params": parts[name], "lr": rate} for name, rate in stage.rates.items()]
         shared: dict = {"weight_decay": stage.weight_decay, "fused": True}
         self.optimizer = (
@@ -72,22 +110,17 @@ class Descent:
             if stage.solver == "adam"
             else torch.optim.SGD(groups, momentum=0.9, **shared)
         )
-        runtime = model.runtime
-        self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
-
-    def loss(self, batch: Rows, draws: NDArray) -> tuple[Tensor, Tensor]:
-        """The mean objective of some images (Nakka Eq 7, Kong Eq 9), and how many were right."""
-        model, options = self.model, self.model.spec.options
-        targets = torch.from_numpy(self.targets[batch]).to(model.runtime.device, non_blocking=True)
-        with model.runtime.autocast():
-            scores, logits = self.forward(batch, draws)
-        criterion = frobenius_hinge if self.stage.loss == "hinge" else F.cross_entropy
-        loss = criterion(scores, targets)
-        if logits is not None:
-            loss = loss + options["attention_weight"] * F.cross_entropy(logits, targets)
-        if isinstance(model.head.pooling, LowRankBilinear) and self.stage.loss != "attention":
-            loss = loss + options["penalty"] / 2 * model.head.pooling.penalty()
-        return loss, (scores.argmax(1) == targets).sum()
+        device, whole = self.runtime.device, model.spec.tune == "all"
+        self.scaler = torch.GradScaler(device.type, enabled=self.runtime.dtype == torch.float16)
+        self.totals = torch.zeros(2, device=device)  # read once an epoch, so that no step waits
+        self.accumulate: Callable[..., None] = partial(
+            _accumulate, self.objective, self.scaler, self.totals
+        )
+        # A whole backbone's activations are large, so a batch goes through it in pieces. It also
+        # keeps a GPU busy by itself, and a recording would hold those activations a second time.
+        self.piece = features.batch if whole else stage.batch
+        if device.type == "cuda" and not whole:
+            self.accumulate = Replayed(self.accumulate, device)
 
     def epoch(self, number: int, positions: Rows, random: np.random.Generator) -> list[float]:
         """One pass over `positions`; gives the mean loss and the accuracy along the way.
@@ -95,9 +128,9 @@ class Descent:
         Order, flips and crops all come from `random`, and every process draws all of them, so
         neither a restart nor the number of processes changes what is learned.
         """
-        draws = random.random((len(self.targets), 4))
+        draws = random.random((len(self.objective.rows), 4))
         batches = chunks(random.permutation(positions), self.stage.batch)
-        totals = torch.zeros(2, device=self.model.runtime.device)  # read once: no wait each step
+        self.totals.zero_()
         for step, batch in enumerate(progress(batches, f"Epoch {number + 1}")):
             decay = self.stage.decay(number + step / len(batches))
             for group, rate in zip(
@@ -105,27 +138,21 @@ class Descent:
             ):
                 group["lr"] = rate * decay
             for piece in chunks(batch[share()], self.piece):
-                loss, right = self.loss(piece, draws[piece])
-                self.scaler.scale(loss * len(piece) / len(batch)).backward()
-                totals += torch.stack([loss.detach() * len(piece), right])
-            for parameter in self.parameters:  # a last, short batch may leave a process idle
-                if parameter.grad is None:
-                    parameter.grad = torch.zeros_like(parameter)
-            sum_across([p.grad for p in self.parameters if p.grad is not None])
+                portion = self.runtime.send(len(piece) / len(batch))
+                self.accumulate(*self.objective.inputs(piece, draws[piece]), portion)
+            sum_across(self.gradients)
             self.scaler.step(self.optimizer)
             self.scaler.update()
-            self.optimizer.zero_grad()
-        sum_across([totals])
-        return (totals / len(positions)).tolist()
+            self.optimizer.zero_grad(set_to_none=False)
+        sum_across([self.totals])
+        return (self.totals / len(positions)).tolist()
 
     @torch.no_grad()
     def scores(self, positions: Rows) -> Tensor:
         """The scores of some images, neither mirrored nor cropped, on the CPU."""
-        with self.model.runtime.autocast():
-            batches = chunks(positions, self.piece)
-            return torch.cat(
-                [self.forward(b, np.tile(PLAIN, (len(b), 1)))[0] for b in batches]
-            ).cpu()
+        objective, batches = self.objective, chunks(positions, self.piece)
+        starts = (objective.inputs(b, np.tile(PLAIN, (len(b), 1)))[0] for b in batches)
+        return torch.cat([objective.scores(start)[0] for start in starts]).cpu()
 
     def state(self) -> tuple[dict[str, Tensor], dict]:
         """The optimiser's tensors and the loss scale, for a checkpoint."""

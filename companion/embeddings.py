@@ -1,4 +1,4 @@
-"""Pooled vectors of many images, kept on disk: CUB's bilinear ones alone take 3 GB."""
+"""Pooled vectors of many images, kept out of main memory: CUB's bilinear ones alone take 3 GB."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ BLOCK_ROWS = 2048
 
 
 class Embeddings:
-    """`count` vectors in a scratch file that goes when this object does, or the process.
+    """`count` vectors, on the GPU if they fit, else in a scratch file that goes with this object.
 
     They are stored less `centre`, a typical one. All pooled vectors are much alike, and half
     precision would otherwise spend its few digits on what they share.
@@ -26,11 +26,14 @@ class Embeddings:
     ) -> None:
         self.count, self.centre, self.runtime = count, centre, runtime
         self.nbytes = len(centre) * runtime.dtype.itemsize
-        require_disk(cache_dir(), count * self.nbytes, "the pooled vectors")
-        self.file = tempfile.TemporaryFile(dir=cache_dir())  # noqa: SIM115
-        for batch in batches:
-            self.file.write((batch - centre).to(runtime.dtype).cpu().view(torch.uint8).numpy().data)
-        self.file.flush()
+        centred = ((batch - centre).to(runtime.dtype) for batch in batches)
+        self.held = torch.cat(list(centred)) if runtime.can_hold(count * self.nbytes) else None
+        if self.held is None:
+            require_disk(cache_dir(), count * self.nbytes, "the pooled vectors")
+            self.file = tempfile.TemporaryFile(dir=cache_dir())  # noqa: SIM115
+            for batch in centred:
+                self.file.write(batch.cpu().view(torch.uint8).numpy().data)
+            self.file.flush()
 
     def __del__(self) -> None:
         if hasattr(self, "file"):
@@ -38,6 +41,8 @@ class Embeddings:
 
     def centred(self, rows: Rows) -> Tensor:
         """Some vectors less the centre, in the runtime's precision."""
+        if self.held is not None:
+            return self.held.index_select(0, self.runtime.send(rows))
         # Mapped anew each time, so that the pages read don't pile up in this process.
         stored = np.memmap(self.file, mode="r", shape=(self.count, self.nbytes))
         return torch.from_numpy(stored[rows]).to(self.runtime.device).view(self.runtime.dtype)

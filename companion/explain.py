@@ -128,15 +128,14 @@ def explain(
     target = None if label is None else class_index(model, label)
     image = read_view(path, crop, model.backbone.size, model.spec.resize)
     (views,) = model.features(pd.DataFrame({"path": [str(path)], "crop": [crop]})).stream([0, 1])
-    with model.runtime.autocast():
-        described = [model.backbone.tail(hidden) for hidden in views]
-        pooled = [head.embed(x, token, head.attend(x)[1]) for x, token in described]
-    probabilities = (head.classify(pooled[0].lerp(pooled[1], 0.5))[0] / head.temperature).softmax(0)
+    probabilities = (head.classify(model.pool(views))[0] / head.temperature).softmax(0)
     target = int(probabilities.argmax()) if target is None else target
 
     if head.token_alone or model.spec.method in ("fc", "fc-conv"):
         raised, x = _inside(model, image, target)
     else:
+        with model.runtime.autocast():
+            described = [model.backbone.tail(hidden) for hidden in views]
         raised = torch.cat([evidence(head, x.float(), token, target) for x, token in described])
         x = described[0][0].float()
     weights = head.attend(x)[1]

@@ -65,6 +65,7 @@ class Features:
         self.nbytes = math.prod(backbone.hidden_shape) * self.dtype.itemsize
         # A CPU is fastest while a batch's activations fit in its caches; a GPU wants more.
         self.batch = max(1, (2**18 if runtime.device.type == "cpu" else 2**23) // backbone.size**2)
+        self.held, self.slots = torch.empty(0), np.full(len(self), -1)  # see `hold`
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -73,6 +74,8 @@ class Features:
         return self.folder / self.names[row][:2] / f"{self.names[row]}-{flip}"
 
     def _has(self, row: int, flips: Sequence[int]) -> bool:
+        if self.slots[row] >= 0:
+            return True
         try:  # the size, because a power cut can leave a renamed file empty
             return all(self._file(row, flip).stat().st_size == self.nbytes for flip in flips)
         except FileNotFoundError:
@@ -142,12 +145,32 @@ class Features:
                         with atomic(self._file(row, flip)) as scratch:
                             scratch.write_bytes(one.view(torch.uint8).numpy().data)
 
-    def read(self, rows: Rows, flips: Sequence[int] | NDArray) -> Tensor:
-        """A batch from the cache, with one flip for each row."""
+    def hold(self, rows: Rows) -> None:
+        """Keep these cached rows on the GPU, if they fit, to be read from there from now on."""
+        if (self.slots[rows] >= 0).all() or not self.runtime.can_hold(2 * len(rows) * self.nbytes):
+            return
+        shape = len(FLIPS) * len(rows), self.nbytes // self.dtype.itemsize
+        self.held = torch.empty(shape, dtype=self.dtype, device=self.runtime.device)
+        for slots in chunks(np.arange(len(self.held)), max(1, 2**24 // self.nbytes)):
+            self.held[slots[0] : slots[-1] + 1] = self._load(rows[slots // 2], slots % 2)
+        self.slots[:] = -1
+        self.slots[rows] = 2 * np.arange(len(rows))
+
+    def _load(self, rows: Rows, flips: Sequence[int] | NDArray) -> Tensor:
         raw = torch.empty(len(rows), self.nbytes, dtype=torch.uint8)
         for target, row, flip in zip(raw.numpy(), rows, flips, strict=True):
-            target[:] = np.memmap(self._file(row, flip), mode="r")
-        hidden, shape = raw.to(self.runtime.device).view(self.dtype), self.backbone.hidden_shape
+            with self._file(row, flip).open("rb") as file:
+                if file.readinto(target) != self.nbytes:
+                    raise InputError(f"{file.name} was cut short in the cache. Run this again.")
+        return raw.view(self.dtype)
+
+    def read(self, rows: Rows, flips: Sequence[int] | NDArray) -> Tensor:
+        """A batch from the cache, with one flip for each row."""
+        if (self.slots[rows] >= 0).all():
+            hidden = self.held.index_select(0, self.runtime.send(self.slots[rows] + flips))
+        else:
+            hidden = self._load(rows, flips).to(self.runtime.device)
+        shape = self.backbone.hidden_shape
         if len(shape) == 3:
             hidden = hidden.view(-1, *shape[1:], shape[0]).movedim(-1, 1)
         return self._widen(hidden.view(-1, *shape))

@@ -128,6 +128,10 @@ class Head(nn.Module):
             pooled = torch.cat([pooled, F.normalize(token.float(), dim=-1)], dim=1)
         return pooled
 
+    def pool(self, x: Tensor, token: Tensor | None = None) -> Tensor:
+        """`embed` with this head's own attention."""
+        return self.embed(x, token, None if self.pooling is None else self.attend(x)[1])
+
     def classify(self, vector: Tensor) -> Tensor:
         """[B, F] -> scores [B, C], before the temperature."""
         own, rest = vector.split([vector.shape[1] - self.width, self.width], dim=1)
@@ -139,7 +143,7 @@ class Head(nn.Module):
         return scores + own if own.shape[1] else scores
 
     def forward(self, x: Tensor, token: Tensor | None = None) -> Tensor:
-        return self.classify(self.embed(x, token, self.attend(x)[1]))
+        return self.classify(self.pool(x, token))
 
 
 def require_memory(spec: Spec, backbone: Backbone, memory: int) -> None:

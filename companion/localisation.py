@@ -194,7 +194,7 @@ def deletion(
     }
     guesses: dict[tuple[str, float], list[int]] = {(name, s): [] for name in guides for s in shares}
     first = 0
-    for (hidden,) in model.features(data.test).check(room=True).fill().stream([0]):
+    for (hidden,) in model.cached(data.test).stream([0]):
         with model.runtime.autocast():
             x, token = model.backbone.tail(hidden)
             images = torch.arange(len(x))[:, None]

@@ -78,7 +78,7 @@ def grid(
     pooling, classifier = _layers(model)
     values, vectors = spectrum(matrices(model))
     truth = model.test_targets(data)
-    features = model.features(data.test).check(room=True).fill()
+    features = model.cached(data.test)
     pooled = model.embeddings(features, np.arange(len(features)))
     rows = []
     for rank in progress(ranks, "Ranks"):

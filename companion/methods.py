@@ -23,6 +23,7 @@ class Method:
     options: dict[str, Any] = field(default_factory=dict)
     start: Callable[..., None] | None = None
     rate: float | None = None  # of the pooling's own parameters; None leaves them at their start
+    classifies: bool = False  # the layer is its own classifier, so no SVM can take that place
 
 
 BEFORE_RELU = {"relu": False}
@@ -46,7 +47,7 @@ METHODS = {
     "bilinear": Method(nn.BilinearPool, "kong", {"matrix_sqrt": False}),
     "maclaurin": Method(nn.RandomMaclaurin, "kong", {"out_features": 8192}),
     "sketch": Method(nn.TensorSketch, "kong", {"out_features": 8192}),
-    "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 3e-3),
+    "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 3e-3, True),
 }
 BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that attention could weigh
 

@@ -71,9 +71,13 @@ class Model(nn.Module):
     def features(self, table: pd.DataFrame) -> Features:
         return Features(self.backbone, self.runtime, self.spec.resize, table)
 
+    def cached(self, table: pd.DataFrame) -> Features:
+        """`features`, with every image checked and in the cache."""
+        return self.features(table).check(room=True).fill()
+
     def descriptors(self, table: pd.DataFrame) -> Iterator[Tensor]:
         """The backbone's descriptors [B, N, D] for rows of a dataset's table, batch by batch."""
-        for (hidden,) in self.features(table).check(room=True).fill().stream([0]):
+        for (hidden,) in self.cached(table).stream([0]):
             with self.runtime.autocast():
                 x = self.backbone.tail(hidden)[0]
             yield x.float()
@@ -84,13 +88,16 @@ class Model(nn.Module):
     ) -> Iterator[Tensor]:
         """Pooled vectors [B, F], batch by batch: the mean of each image's and its mirror's."""
         for views in features.stream([0, 1] if flip else [0], rows):
-            with self.runtime.autocast():
-                described = [self.backbone.tail(hidden) for hidden in views]
-                pooled = [self.head.embed(x, t, self.head.attend(x)[1]) for x, t in described]
-            yield pooled[0].lerp_(pooled[-1], 0.5)
+            yield self.pool(views)
+
+    def pool(self, views: list[Tensor]) -> Tensor:
+        """The mean pooled vector [B, F] of one or two views, as the trunk gives them."""
+        with self.runtime.autocast():
+            pooled = [self.head.pool(*self.backbone.tail(hidden)) for hidden in views]
+        return pooled[0].lerp_(pooled[-1], 0.5)
 
     def embeddings(self, features: Features, rows: Rows) -> Embeddings:
-        """All that `embed` gives, on disk."""
+        """All that `embed` gives, to be read again."""
         spread = rows[:: max(1, len(rows) // 16)][:16]
         centre = torch.cat(list(self.embed(features, spread, flip=False))).mean(0)
         return Embeddings(self.embed(features, rows), len(rows), centre, self.runtime)
@@ -110,7 +117,7 @@ class Model(nn.Module):
 
     def test_scores(self, data: Dataset, flip: bool = True) -> Tensor:
         """`raw_scores` for the test split, whose features are kept in the cache."""
-        return self.raw_scores(self.features(data.test).check(room=True).fill(), flip=flip)
+        return self.raw_scores(self.cached(data.test), flip=flip)
 
     def correct(self, data: Dataset, flip: bool = True) -> NDArray[np.bool_]:
         """For each test image, whether the top class is the true one."""

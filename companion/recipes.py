@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from companion.methods import Spec
 
 EPOCHS, STEPS = 6, 120  # the least that a joint stage gets on a frozen backbone
-TUNING_EPOCHS = 20
+TUNING_EPOCHS, TUNING_RATE = 20, 3e-5
 SVM_LIMIT = 12_000  # training images; the kernel of this many takes 1.2 GB
 
 
@@ -41,21 +41,21 @@ def _epochs(spec: Spec, images: int) -> int:
 
 def _classifier_rate(spec: Spec, width: int) -> dict[str, float]:
     # Adam moves every weight by about its rate, so a score moves with the root of the width.
-    return {"classifier": 3e-2 if spec.pooling == "lrbp" else 2 / math.sqrt(width)}
+    return {"classifier": 3e-2 if spec.row.classifies else 2 / math.sqrt(width)}
 
 
 def _classifier_alone(spec: Spec, width: int, images: int) -> Stage:
     """Fit the classifier to vectors pooled once: by an SVM, where the method and the size allow."""
-    if spec.pooling != "lrbp" and images <= SVM_LIMIT:
+    if not spec.row.classifies and images <= SVM_LIMIT:
         return Stage("svm", "svm", {"classifier": 1.0}, calibrate=True)
     epochs, loss = 3 * _epochs(spec, images), spec.options.get("loss", "softmax")
-    rates = {"classifier": 0.1} if spec.pooling == "lrbp" else _classifier_rate(spec, width)
+    rates = {"classifier": 0.1} if spec.row.classifies else _classifier_rate(spec, width)
     return Stage("classifier", "adam", rates, epochs, loss, calibrate=True)
 
 
 def _default(spec: Spec, width: int, images: int) -> list[Stage]:
     epochs, tuned = _epochs(spec, images), spec.tune != "head"
-    backbone = {"backbone": 3e-5} if tuned else {}
+    backbone = {"backbone": TUNING_RATE} if tuned else {}
     # Attention's pre-training is cheap on a frozen backbone. On a tuned one it comes out of the
     # epochs that the plain pooling gets, so that the two can be compared.
     early = epochs // 4 if tuned and spec.attends else 0
@@ -68,7 +68,7 @@ def _default(spec: Spec, width: int, images: int) -> list[Stage]:
         return [replace(found[0], calibrate=True), rest]
 
     alone = _classifier_alone(spec, width, images)
-    if tuned or spec.pooling == "lrbp":  # a random classifier's gradients would undo a good start
+    if tuned or spec.row.classifies:  # a random classifier's gradients would undo a good start
         found.append(alone)
     below = backbone | ({"attention": 2e-3} if spec.attends else {})
     below |= {"pooling": spec.row.rate} if spec.row.rate else {}
@@ -76,7 +76,7 @@ def _default(spec: Spec, width: int, images: int) -> list[Stage]:
         rates, loss = _classifier_rate(spec, width) | below, spec.options.get("loss", "softmax")
         found.append(Stage("joint", "adam", rates, epochs - early, loss))
     # A tuned backbone has seen every image by then, so the earlier temperature stands.
-    return found if spec.pooling == "lrbp" else [*found, replace(alone, calibrate=not tuned)]
+    return found if spec.row.classifies else [*found, replace(alone, calibrate=not tuned)]
 
 
 def _nakka(spec: Spec, scenes: bool) -> list[Stage]:
@@ -109,7 +109,7 @@ def _kong(spec: Spec, width: int, images: int) -> list[Stage]:
     if spec.attends:
         # Neither paper has this pair. The backbone waits, as it does without attention.
         stages.insert(0, replace(_nakka(spec, False)[0], rates={"attention": 1e-4}))
-    return stages if spec.pooling == "lrbp" else [*stages, replace(alone, calibrate=False)]
+    return stages if spec.row.classifies else [*stages, replace(alone, calibrate=False)]
 
 
 def stages(spec: Spec, parts: set[str], width: int, images: int, scenes: bool) -> list[Stage]:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import psutil
 import torch
 import torch.distributed as dist
+from numpy.typing import ArrayLike
 from torch import Tensor
 from tqdm import tqdm
 
@@ -42,6 +43,17 @@ class Runtime:
         if self.device.type == "cuda":
             return torch.cuda.get_device_properties(self.device).total_memory
         return psutil.virtual_memory().total
+
+    def can_hold(self, nbytes: int) -> bool:
+        """Whether to keep this much data on the device: on a GPU, up to a third of what is free."""
+        if self.device.type != "cuda":
+            return False
+        spare = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return 3 * nbytes < torch.cuda.mem_get_info(self.device)[0] + spare
+
+    def send(self, values: ArrayLike) -> Tensor:
+        """A few numbers on the device, without waiting for the work that is queued there."""
+        return torch.tensor(values).to(self.device, non_blocking=self.device.type == "cuda")
 
     def autocast(self) -> torch.autocast:
         half = self.dtype != torch.float32

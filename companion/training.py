@@ -23,6 +23,8 @@ from companion.model import Model
 from companion.nn import frobenius_hinge
 from companion.recipes import Stage
 
+SAVE_EVERY = 20.0  # seconds. On a GPU an epoch can be shorter than writing its checkpoint.
+
 
 def fit(
     data: Dataset,
@@ -42,7 +44,7 @@ def fit(
         device: `cuda`, `mps` or `cpu`. By default the best one here.
         precision: `float32`, `bfloat16` or `float16`. By default the fastest one there.
         weights: A file to take the backbone's weights from, in place of timm's.
-        checkpoints: A folder where each epoch is saved. The same call resumes from it.
+        checkpoints: A folder where progress is saved. The same call resumes from it.
         settings: `backbone`, `image_size`, `resize`, `tune`, `recipe`, `epochs`, `seed`, and the
             method's own options, such as `rank`, `penalty` or `attention_weight`.
     """
@@ -87,7 +89,7 @@ class Run:
         self.stages = recipes.stages(
             model.spec, parts, model.head.width, len(self.rows), scenes=data.name == "indoor"
         )
-        self.path = None
+        self.path, self.saved = None, time.perf_counter()
         if folder is not None:  # named after all that shapes the run, so no other can resume it
             images = [self.features.names[row] for row in self.rows]
             seen = self.features.folder.name, images, self.targets.tolist(), self.val.tolist()
@@ -187,9 +189,9 @@ class Run:
             if held.any():
                 checked = self._calibrate(descent.scores(np.flatnonzero(held)), held)
             self._log(stage, epoch, loss, accuracy, checked)
-            if epoch + 1 < stage.epochs:
+            if epoch + 1 < stage.epochs and time.perf_counter() - self.saved >= SAVE_EVERY:
                 self._save(index, epoch + 1, descent.state())
-        model.requires_grad_(False)
+        model.requires_grad_(False).zero_grad()
 
     def _require_finite(self, value: float, stage: Stage) -> None:
         if not math.isfinite(value):
@@ -213,6 +215,7 @@ class Run:
             tensors |= {f"optimizer.{name}": tensor for name, tensor in optimizer[0].items()}
             record = {"stage": stage, "epoch": epoch, "scaler": optimizer[1]}
             files.write(self.path, "checkpoint", tensors, record | {"curves": self.model.curves})
+        self.saved = time.perf_counter()
 
     def _resume(self) -> tuple[int, int, tuple[dict, dict]]:
         """Load the checkpoint, if there is one; gives its stage, epoch and optimiser."""

@@ -118,6 +118,7 @@ def test_fit_loses_nothing_to_an_interruption_or_a_full_disk(weaves_folder, tmp_
         return epoch(self, number, *args)
 
     monkeypatch.setattr(Descent, "epoch", stopping_once)
+    monkeypatch.setattr("companion.training.SAVE_EVERY", 0)
     call(*command, code=1)
     with monkeypatch.context() as patch:
         patch.setattr(Model, "save", full)

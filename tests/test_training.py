@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import companion
 from companion import recipes, training
-from companion.descent import Descent, augment
+from companion.descent import Descent, Objective, augment
 from companion.errors import InputError
 from companion.methods import method_names, specify
 
@@ -98,6 +98,7 @@ def test_an_interrupted_run_ends_where_an_uninterrupted_one_does(
         return epoch(*arguments)
 
     monkeypatch.setattr(Descent, "epoch", interrupting)
+    monkeypatch.setattr(training, "SAVE_EVERY", 0)
     with pytest.raises(KeyboardInterrupt):
         companion.fit(data, method, checkpoints=tmp_path, **options)
     resumed = companion.fit(data, method, checkpoints=tmp_path, **options)
@@ -126,7 +127,9 @@ def test_each_stage_starts_from_the_last_ones_model(weaves, monkeypatch):
     def watching(self, *arguments):
         def state():
             return {
-                k: v.clone() for k, v in self.model.state_dict().items() if "temperature" not in k
+                k: v.clone()
+                for k, v in self.objective.model.state_dict().items()
+                if "temperature" not in k
             }
 
         before, found = state(), epoch(self, *arguments)
@@ -190,10 +193,10 @@ def test_the_joint_loss_is_each_papers_equation(weaves):
     model = companion.fit(weaves, "att-lrbp", **SMALL, **options)
     targets, rows = weaves.train["target"].to_numpy(), np.arange(len(weaves.train))
     stage = recipes.Stage("joint", "adam", {"attention": 0.0}, loss="hinge", batch=len(rows))
-    descent = Descent(model, stage, model.features(weaves.train), rows, targets)
-    found = descent.loss(rows, np.zeros((len(rows), 4)))[0]
+    objective = Objective(model, stage, model.features(weaves.train), rows, targets)
+    found = objective(*objective.inputs(rows, np.zeros((len(rows), 4))))[0]
 
-    x, truth = torch.cat(list(model.descriptors(weaves.train))), torch.tensor(targets)
+    x, truth = torch.cat(list(model.descriptors(weaves.train))), model.runtime.send(targets)
     hinge = (1 - (2 * F.one_hot(truth) - 1) * model.head(x)).relu().sum(1).mean()
     attention = F.cross_entropy(model.head.attention.maps(model.head.attended(x)).mean(1), truth)
     assert_close(found, hinge + 0.7 * attention + 0.3 / 2 * model.head.pooling.penalty())
@@ -201,7 +204,7 @@ def test_the_joint_loss_is_each_papers_equation(weaves):
 
 def test_augmentation_enlarges_a_square_inside_the_image():
     ramp = torch.arange(100.0).expand(2, 3, 100, 100)
-    whole, corner = augment(ramp, np.array([[1.0, 0.3, 0.9], [0.0, 1.0, 0.0]]))
+    whole, corner = augment(ramp, torch.tensor([[1.0, 0.3, 0.9], [0.0, 1.0, 0.0]]))
     assert_close(whole, ramp[0], atol=1e-3, rtol=0)
     assert corner[0, 0, [0, -1]].tolist() == pytest.approx([20, 99], abs=0.2)
 
@@ -267,7 +270,10 @@ def test_a_bad_setting_is_named_before_any_work(
     assert not trunk_images
 
 
-def test_a_loss_that_turns_nan_stops_the_run_and_spares_the_checkpoint(weaves, tmp_path):
+def test_a_loss_that_turns_nan_stops_the_run_and_spares_the_checkpoint(
+    weaves, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(training, "SAVE_EVERY", 0)
     with pytest.raises(InputError, match="NaN or infinite"):
         companion.fit(weaves, "attention", rate=1e30, epochs=4, checkpoints=tmp_path, **SMALL)
     (last,) = tmp_path.iterdir()
