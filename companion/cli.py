@@ -241,8 +241,20 @@ def predict(
 @click.option("--method", "methods", multiple=True, required=True, help="Repeatable.")
 @click.option("--seed", "seeds", type=int, multiple=True, default=[0], help="Repeatable (0).")
 @click.option("--output", type=FOLDER, default="runs", help="Takes results.csv and curves (runs).")
+@click.option(
+    "--validation",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="Score on this share of the training images, drawn by each seed, and not on the test set.",
+)
 @training_options
-def sweep(datasets: tuple, methods: tuple, seeds: tuple, output: Path, **given: Any) -> None:
+def sweep(
+    datasets: tuple,
+    methods: tuple,
+    seeds: tuple,
+    output: Path,
+    validation: float | None,
+    **given: Any,
+) -> None:
     """Train and score every dataset, method and seed.
 
     What the output's results.csv already holds is skipped, and an interrupted run resumes. A
@@ -270,9 +282,11 @@ def sweep(datasets: tuple, methods: tuple, seeds: tuple, output: Path, **given: 
             spec = specify(data, method, seed=min(seeds), **own[method])
             Model(spec, runtime.choose(**hardware), fetch_weights(spec.backbone))
         for data, seed, method in product(loaded, seeds, methods):
+            data = data.validation(validation, seed) if validation else data
             row = trial(data, method, output, seed=seed, **hardware, **own[method])
             if runtime.is_first():
-                click.echo(f"{data.name}, {method}, seed {seed}: {interval(row)}")
+                scored = f"{data.name} (validation)" if validation else data.name
+                click.echo(f"{scored}, {method}, seed {seed}: {interval(row)}")
 
 
 @main.command()

@@ -52,7 +52,14 @@ METHODS = {
 BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that attention could weigh
 
 # What every method takes. `reduce` is a fixed PCA before the pooling; `rate` scales every rate.
-COMMON = {"relu": True, "class_token": False, "reduce": None, "rate": 1.0, "svm_c": 10.0}
+COMMON: dict[str, Any] = {
+    "relu": True,
+    "class_token": False,
+    "reduce": None,
+    "rate": 1.0,
+    "svm_c": 10.0,
+}
+COMMON |= {"backbone_rate": None}  # a tuned backbone's own rate, in place of the recipe's
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
 AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 256}
 
@@ -66,7 +73,7 @@ CHOICES = {
 SWITCHES = ("relu", "attention_relu", "class_token", "matrix_sqrt")
 COUNTS = ("image_size", "epochs", "words", "out_features", "rank", "projection", "reduce", "seed")
 MAY_BE_ZERO = ("seed", "attention_weight", "penalty")
-MAY_BE_NONE = ("epochs", "projection", "reduce")
+MAY_BE_NONE = ("epochs", "projection", "reduce", "backbone_rate")
 
 
 @dataclass(frozen=True)

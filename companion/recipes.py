@@ -122,9 +122,8 @@ def stages(spec: Spec, parts: set[str], width: int, images: int, scenes: bool) -
             for i, stage in enumerate(found):
                 cap = spec.epochs if stage.name == "joint" else stage.epochs
                 found[i] = replace(stage, epochs=min(cap, spec.epochs))
-    scale = spec.options["rate"]
-    found = [
-        replace(stage, rates={k: scale * v for k, v in stage.rates.items() if k in parts})
-        for stage in found
-    ]
+    scale, backbone = spec.options["rate"], spec.options["backbone_rate"]
+    for i, stage in enumerate(found):
+        rates = {k: backbone if backbone and k == "backbone" else v for k, v in stage.rates.items()}
+        found[i] = replace(stage, rates={k: scale * v for k, v in rates.items() if k in parts})
     return [stage for stage in found if stage.rates]

@@ -67,6 +67,7 @@ def evaluate(model: "Model", data: "Dataset", flip: bool = True) -> dict[str, An
         "classes": len(classes),
         "train": len(data.train),
         "test": len(data.test),
+        "validation": data.held_out,
         "boxes": data.boxes,
         "metric": data.metric,
         **settings,

@@ -160,26 +160,24 @@ def test_overlays_never_collide_or_touch_an_image(fitted, weaves, tmp_path):
 
 def test_a_sweep_shares_out_options_and_skips_what_is_done(weaves_folder, tmp_path, monkeypatch):
     command = ["sweep", "--dataset", weaves_folder, "--output", tmp_path, *SMALL]
-    command += [
-        "--method",
-        "gap",
-        "--method",
-        "lrbp",
-        "--seed",
-        "0",
-        "--seed",
-        "1",
-        "--rank",
-        "2",
-        "--epochs",
-        "1",
-    ]
+    command += "--method gap --method lrbp --seed 0 --seed 1 --rank 2 --epochs 1".split()  # noqa: SIM905
     first = call(*command).stdout
     table = pd.read_csv(tmp_path / "results.csv").fillna({"rank": 0})
     expected = [["gap", 0, 0], ["lrbp", 0, 2], ["gap", 1, 0], ["lrbp", 1, 2]]
     assert table[["method", "seed", "rank"]].to_numpy().tolist() == expected
     monkeypatch.setattr(trials, "fit", raising(AssertionError("trained again")))
     assert call(*command).stdout == first
+
+
+def test_a_validation_sweep_never_reads_a_test_image(weaves_folder, tmp_path):
+    folder = shutil.copytree(weaves_folder, tmp_path / "weaves")
+    for number, path in enumerate(folder.glob("test/*/*")):
+        path.write_text(f"no image {number}")
+    command = "sweep", "--dataset", folder, "--method", "gap", "--output", tmp_path, *SMALL
+    assert "(validation)" in call(*command, "--validation", 0.3).stdout
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert table[["train", "test", "validation"]].to_numpy().tolist() == [[24, 9, 0.3]]
+    assert "cannot be read" in call(*command, code=1).stderr
 
 
 def test_fetch_gets_what_it_is_asked_for(monkeypatch, cold_cache, tmp_path):

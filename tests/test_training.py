@@ -178,6 +178,16 @@ def test_the_paper_recipes_hold_what_the_papers_state(weaves):
     assert (set(joint.rates.values()), joint.steps[0], joint.weight_decay) == ({1e-3}, 0.25, 5e-4)
 
 
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_backbone_rate_moves_the_backbones_rate_alone(weaves, recipe):
+    options = {"tune": "last-block", "recipe": recipe, "rate": 2}
+    usual, changed = (
+        plan(weaves, "att-netvlad", backbone_rate=rate, **options)[1] for rate in (None, 0.25)
+    )
+    for before, after in zip(usual, changed, strict=True):
+        assert after.rates == {k: 0.5 if k == "backbone" else v for k, v in before.rates.items()}
+
+
 @pytest.mark.parametrize("options", [{}, {"tune": "last-block"}, {"recipe": "paper"}])
 @pytest.mark.parametrize(
     "pooling", [name[4:] for name in method_names() if name.startswith("att-")]

@@ -33,6 +33,7 @@ class Dataset:
     boxes: bool = False
     metric: Metric = "per-image"
     parts: pd.DataFrame | None = None
+    held_out: float | None = None  # set by `validation`: the test split is training images
 
     def _rows(self, split: str) -> pd.DataFrame:
         return self.table[self.table["split"] == split].reset_index(drop=True)
@@ -89,7 +90,7 @@ class Dataset:
         """
         if not 0 < share < 1:
             raise InputError(f"share={share!r} must lie between 0 and 1, such as 0.2.")
-        return self._keeping(split_off_test(self.train, share, seed))
+        return replace(self._keeping(split_off_test(self.train, share, seed)), held_out=share)
 
 
 def tabulate(
