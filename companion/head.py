@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from companion.backbones import Backbone
 from companion.errors import InputError
 from companion.methods import Spec
-from companion.nn import AttentionMaps, AveragePool, LowRankBilinear
+from companion.nn import AttentionMaps, AveragePool, LowRankBilinear, token_attention
+from companion.nn.descriptors import sum_to_one
 from companion.starts import principal_axes
 
 
@@ -114,6 +115,9 @@ class Head(nn.Module):
 
     def embed(self, x: Tensor, token: Tensor | None, weights: Tensor | None) -> Tensor:
         """Pool the descriptors, with the weights that `attend` gave, into one vector [B, F]."""
+        if token is not None and (sharpness := self.spec.options.get("token_attention")):
+            near = token_attention(x, token, sharpness)
+            weights = near if weights is None else sum_to_one(weights * near)
         if self.pooling is None:
             pooled = self.attention_scores(x)
         elif isinstance(self.pooling, LowRankBilinear):

@@ -44,22 +44,22 @@ METHODS = {
         nn.NetVLAD, "nakka", {"words": 64, "alpha": 100.0} | BEFORE_RELU, starts.kmeans, 1e-4
     ),
     "fisher": Method(nn.FisherVector, "kong", {"words": 64} | BEFORE_RELU, starts.mixture),
-    "bilinear": Method(nn.BilinearPool, "kong", {"matrix_sqrt": False}),
+    "bilinear": Method(nn.BilinearPool, "kong", {"matrix_sqrt": False, "signed_root": True}),
     "maclaurin": Method(nn.RandomMaclaurin, "kong", {"out_features": 8192}),
     "sketch": Method(nn.TensorSketch, "kong", {"out_features": 8192}),
     "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 3e-3, True),
 }
 BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that attention could weigh
 
-# What every method takes. `reduce` is a fixed PCA before the pooling; `rate` scales every rate.
 COMMON: dict[str, Any] = {
     "relu": True,
     "class_token": False,
-    "reduce": None,
-    "rate": 1.0,
+    "token_attention": 0.0,  # how sharply to favour the places that resemble a ViT's class token
+    "reduce": None,  # a fixed PCA before the pooling
+    "rate": 1.0,  # scales every rate
+    "backbone_rate": None,  # in place of the recipe's
     "svm_c": 10.0,
 }
-COMMON |= {"backbone_rate": None}  # a tuned backbone's own rate, in place of the recipe's
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
 AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 256}
 
@@ -70,9 +70,9 @@ CHOICES = {
     "loss": ("hinge", "softmax"),
     "normalize": ("pooled", "descriptors", "none"),
 }
-SWITCHES = ("relu", "attention_relu", "class_token", "matrix_sqrt")
+SWITCHES = ("relu", "attention_relu", "class_token", "matrix_sqrt", "signed_root")
 COUNTS = ("image_size", "epochs", "words", "out_features", "rank", "projection", "reduce", "seed")
-MAY_BE_ZERO = ("seed", "attention_weight", "penalty")
+MAY_BE_ZERO = ("seed", "attention_weight", "penalty", "token_attention")
 MAY_BE_NONE = ("epochs", "projection", "reduce", "backbone_rate")
 
 

@@ -146,3 +146,10 @@ def test_the_published_tables_agree_where_they_overlap():
         row = scoreboard.printed("nakka", source).loc["att-netvlad"]
         assert row.to_dict() == first.loc["att-netvlad", row.index].to_dict()
     assert scoreboard.printed("kong", "Table 2").loc["lrbp", "cub"] == "84.21"
+
+
+def test_a_table_from_before_an_option_existed_counts_as_its_default():
+    table = pd.DataFrame({"method": "lrbp", "projection": [100, None], "rank": [8, 8]})
+    assert records.select(table, "lrbp").index.tolist() == [0]
+    assert records.select(table, "lrbp", projection=None).index.tolist() == [1]
+    assert records.select(table, "lrbp", token_attention=5).empty

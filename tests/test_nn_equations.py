@@ -218,3 +218,19 @@ def test_all_negative_attention_falls_back_to_uniform():
     assert_close(weights, torch.full_like(weights, 1 / 12))
     (logits.sum() + nn.NetVLAD(6, 4).double()(x, weights).sum()).backward()
     assert all(leaf.grad.isfinite().all() for leaf in (x, *layer.parameters()))
+
+
+def test_bilinear_without_the_signed_root_keeps_the_matrices_cosines():
+    x = torch.randn(3, 9, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    whole = F.normalize((x.mT @ x).flatten(1))
+    found = nn.BilinearPool(5, signed_root=False)(x)
+    assert_close(found @ found.T, whole @ whole.T)
+
+
+def test_token_attention_is_a_softmax_of_cosines():
+    x = torch.randn(3, 9, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    x[0, 1] = 0
+    token = 7 * x[:, 4]
+    found = nn.token_attention(x, token, 5)
+    assert_close(found, (5 * F.cosine_similarity(x, token[:, None], dim=-1)).softmax(1))
+    assert found.argmax(1).tolist() == [4, 4, 4]

@@ -288,3 +288,13 @@ def test_a_loss_that_turns_nan_stops_the_run_and_spares_the_checkpoint(
         companion.fit(weaves, "attention", rate=1e30, epochs=4, checkpoints=tmp_path, **SMALL)
     (last,) = tmp_path.iterdir()
     assert all(tensor.isfinite().all() for tensor in load_file(last).values())
+
+
+@pytest.mark.parametrize("method", ["gap", "att-gap"])
+def test_token_attention_weighs_the_pooling(weaves, method):
+    options = {"backbone": "dinov2", "image_size": 56, "epochs": 1, "device": "cpu"}
+    head = companion.fit(weaves, method, token_attention=4, **options).head
+    x = torch.randn(2, 16, 384, generator=torch.Generator().manual_seed(0))
+    weights = (4 * F.cosine_similarity(x, x[:, :1], dim=-1)).exp()
+    weights *= 1 if head.attention is None else head.attend(x)[1]
+    assert_close(head.pool(x, x[:, 0]), F.normalize((weights[..., None] * x).sum(1)))

@@ -41,7 +41,7 @@ class Setting:
         """The method's row, if it was run, at its default options but for `options`."""
         free = dict.fromkeys(("backbone", "tune", "recipe", "epochs", "seed"), ...)
         if self.rows["tune"].iloc[0] != "head":  # a tuned run may have chosen its own rate
-            free["rate"] = ...
+            free["backbone_rate"] = ...
         if self.rows["recipe"].iloc[0] == "paper":  # which also sets the ReLUs
             free |= {"relu": ..., "attention_relu": ...}
         return records.select(self.rows, method, **free | options).tail(1)

@@ -7,7 +7,7 @@ import pandas as pd
 from companion.backbones import timm_name
 from companion.book.chapters import resources
 from companion.datasets import Dataset
-from companion.methods import default_options
+from companion.methods import MAY_BE_NONE, default_options
 from companion.results import read_table
 
 BENCHMARKS = {
@@ -45,13 +45,13 @@ def select(table: pd.DataFrame, method: str, **overrides: Any) -> pd.DataFrame:
     rows = table[table["method"] == method]
     if rows.empty:
         return rows
-    wanted: dict[str, Any] = {"backbone": "vgg16", "tune": "head", "recipe": "default", "seed": 0}
-    wanted |= {"epochs": None, "flip": True} | default_options(method) | overrides
-    for name, value in wanted.items():
-        if name not in rows:  # a setting that no row has is left out of the file
-            rows = rows if value in (None, ...) else rows[:0]
-        elif value is None:
-            rows = rows[rows[name].isna()]
-        elif value is not ...:
-            rows = rows[rows[name] == (timm_name(value) if name == "backbone" else value)]
+    usual: dict[str, Any] = {"backbone": "vgg16", "tune": "head", "recipe": "default", "seed": 0}
+    usual |= {"epochs": None, "flip": True} | default_options(method)
+    for name, value in (usual | overrides).items():
+        if value is not ...:
+            # A blank, or a column that the file lacks, is None if allowed, else the default.
+            blank = None if name in MAY_BE_NONE else usual.get(name)
+            column = rows.reindex(columns=[name])[name]
+            same = column == (timm_name(value) if name == "backbone" else value)
+            rows = rows[same.where(column.notna(), value == blank).astype(bool)]
     return rows

@@ -15,7 +15,7 @@ from companion.book.ledger import Setting
 from companion.book.theme import color
 from companion.methods import default_options
 
-BEYOND = {"matrix_sqrt", "class_token", "reduce"}
+BEYOND = {"matrix_sqrt", "signed_root", "class_token", "token_attention", "reduce"}
 TINTS = {ledger.HOLDS: "#CCDDAA", ledger.FAILS: "#FFCCCC", ledger.UNDECIDED: "#EEEEBB"}
 MISSING = "–"
 

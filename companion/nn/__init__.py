@@ -5,7 +5,7 @@ Each takes descriptors `[B, N, D]` or a map `[B, D, H, W]`, and each pooling tak
 `NetVLAD` and `AttentionMaps` have hand-written backward passes, and refuse second derivatives.
 """
 
-from companion.nn.attention import AttentionMaps
+from companion.nn.attention import AttentionMaps, token_attention
 from companion.nn.average import AveragePool
 from companion.nn.bilinear import BilinearPool
 from companion.nn.compact import RandomMaclaurin, TensorSketch
@@ -31,4 +31,5 @@ __all__ = [
     "gram",
     "matrix_sqrt",
     "signed_sqrt",
+    "token_attention",
 ]

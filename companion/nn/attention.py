@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from companion.nn.descriptors import as_descriptors, require_positive, sum_to_one
+from companion.nn.normalize import inverse_length, unit
 from companion.nn.precision import as_output, matmul, narrow, widen
 
 
@@ -41,6 +42,16 @@ class AttentionMaps(nn.Module):
         points = narrow(as_descriptors(x, self.dim))
         saliency = widen(matmul(points, self.agnostic.weight.T))
         return as_output(saliency * matmul(points, self.specific.weight.T), x)
+
+
+def token_attention(x: Tensor, token: Tensor, sharpness: float) -> Tensor:
+    """Weights with nothing to learn, softmaxᵢ(β cos(xᵢ, u)): [B, N, D] and u [B, D] -> [B, N].
+
+    u is a transformer's class token, and β the `sharpness`. This is in neither paper.
+    """
+    points = widen(as_descriptors(x, token.shape[-1]))
+    cosines = matmul(points, unit(widen(token)).unsqueeze(-1)) * inverse_length(points)
+    return as_output((sharpness * cosines.squeeze(-1)).softmax(1), x)
 
 
 def _summarize(x: Tensor, agnostic: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from companion.nn.descriptors import as_descriptors, require_positive, require_shape
-from companion.nn.normalize import root_normalize
+from companion.nn.normalize import root_normalize, unit
 from companion.nn.precision import as_output
 from companion.nn.second_order import gram, matrix_sqrt
 
@@ -14,16 +14,17 @@ class BilinearPool(nn.Module):
 
     The paper keeps all D² entries. This keeps the upper triangle, row by row, with √2 on the
     entries that stand for two: every inner product is the same, at half the size.
-    With `matrix_sqrt`, Z^½ takes the place of Z before the signed root.
+    With `matrix_sqrt`, Z^½ takes the place of Z before the signed root, and
+    `signed_root=False` leaves that root out.
     """
 
     upper: Tensor
     copies: Tensor
 
-    def __init__(self, dim: int, matrix_sqrt: bool = False) -> None:
+    def __init__(self, dim: int, matrix_sqrt: bool = False, signed_root: bool = True) -> None:
         super().__init__()
         require_positive(dim=dim)
-        self.dim, self.matrix_sqrt = dim, matrix_sqrt
+        self.dim, self.matrix_sqrt, self.signed_root = dim, matrix_sqrt, signed_root
         self.out_features = dim * (dim + 1) // 2
         row, column = torch.triu_indices(dim, dim)
         self.register_buffer("upper", row * dim + column, persistent=False)
@@ -34,6 +35,8 @@ class BilinearPool(nn.Module):
         if self.matrix_sqrt:
             pooled = matrix_sqrt(pooled)
         triangle = pooled.flatten(1).gather(1, self.upper.expand(x.shape[0], -1))
+        if not self.signed_root:
+            return as_output(unit(triangle * self.copies.to(triangle.dtype).sqrt()), x)
         return as_output(root_normalize(triangle * self.copies), x)
 
     def unfold(self, v: Tensor) -> Tensor:
