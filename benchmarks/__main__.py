@@ -1,7 +1,8 @@
 """`python -m benchmarks`: every comparison. Each module also runs alone, with more options."""
 
-from benchmarks import feel, jobs, layers
+from benchmarks import feel, jobs, layers, methods
 
 layers.main([])
 jobs.main([])
+methods.main([])
 feel.main()

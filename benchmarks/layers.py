@@ -174,6 +174,14 @@ def step(
     return job
 
 
+def product_share(job: Callable[[], Tensor]) -> float:
+    """How much of a job's time on the CPU goes to matrix products: what no fusing can remove."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        job()
+    times = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
+    return sum(times.get(f"aten::{name}", 0) for name in ("mm", "bmm")) / sum(times.values())
+
+
 def cases(
     features: Tensor, only: Sequence[str] = tuple(LAYERS), frozen: bool = False
 ) -> Iterator[tuple[str, Callable[[], Tensor], Callable[[], Tensor], float | None]]:
@@ -204,10 +212,9 @@ def main(argv: Sequence[str] | None = None) -> list[Comparison]:
     features = vgg_features(args.images).to(args.device)
     results = []
     for name, ours, baseline, target in cases(features, args.only, args.frozen):
-        results.append(
-            compare(name, ours, baseline, repeats=2, seconds=1, target=target, device=args.device)
-        )
-        print(results[-1], flush=True)
+        results.append(compare(name, ours, baseline, seconds=2, target=target, device=args.device))
+        limit = f"  {product_share(ours):.0%} in products" if args.device == "cpu" else ""
+        print(f"{results[-1]}{limit}", flush=True)
     return results
 
 

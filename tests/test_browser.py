@@ -1,14 +1,7 @@
 """The book as readers meet it: JupyterLab and the site, in headless Chromium."""
 
-import json
-import os
 import re
-import secrets
-import shutil
-import subprocess
-import sys
 import threading
-import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urldefrag, urljoin
@@ -17,9 +10,9 @@ import pytest
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
 
-from companion.book import chapters, site
+from ci.browser import CHROMIUM, SLIDERS, jupyterlab, run_chapter
+from companion.book import site
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 MINUTE = 60_000
 PHONE = {"width": 390, "height": 800}
 
@@ -51,58 +44,15 @@ def move(handle, image):
 
 @pytest.fixture(scope="module")
 def lab(browser, tmp_path_factory):
-    """The address and token of JupyterLab, on a copy of the book and with settings of its own."""
     folder = tmp_path_factory.mktemp("lab")
-    environment = os.environ | {
-        "COMPANION_PROFILE": "tiny",
-        "COMPANION_CACHE": str(folder / "cache"),
-        "JUPYTER_TOKEN": secrets.token_hex(),
-        **{f"JUPYTER_{kind}_DIR": str(folder / kind) for kind in ("CONFIG", "DATA", "RUNTIME")},
-    }
-    start = "import sys, pathlib, companion.book.running as r; r.lab(pathlib.Path(), sys.argv[1:])"
-    options = [
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        "--port=0",
-        "--expose-app-in-browser",
-        # These would reach out to the web.
-        "--LabApp.news_url=None",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-    ]
-    command = [sys.executable, "-c", start, *options]
-    with subprocess.Popen(command, cwd=folder, env=environment) as server:
-        try:
-            deadline = time.monotonic() + 120
-            # The server writes its .html after its .json, so by then the .json is whole.
-            while not list(folder.glob("RUNTIME/jpserver-*.html")):
-                assert server.poll() is None and time.monotonic() < deadline, "no JupyterLab"
-                time.sleep(0.2)
-            (record,) = folder.glob("RUNTIME/jpserver-*.json")
-            yield json.loads(record.read_text())["url"], environment["JUPYTER_TOKEN"]
-        finally:
-            server.terminate()
+    with jupyterlab(folder, COMPANION_PROFILE="tiny", COMPANION_CACHE=str(folder / "cache")) as lab:
+        yield lab
 
 
 @pytest.mark.parametrize(("number", "label"), [(4, "λ"), (5, "rank")])
 def test_sliders_move_in_jupyterlab(page, lab, number, label):
-    (source,), (url, token) = chapters.find([number]), lab
-    page.set_viewport_size({"width": 1280, "height": 900})
-    page.goto(f"{url}lab/workspaces/{number}/tree/notebooks/{source.stem}.ipynb?token={token}")
-    notebook = "window.jupyterapp?.shell.currentWidget"
-    page.wait_for_function(f"{notebook}?.sessionContext?.session?.kernel?.status === 'idle'")
-    # Off-screen cells are otherwise left undrawn.
-    page.evaluate(
-        f"""() => {{ const content = {notebook}.content;
-        content.notebookConfig = {{...content.notebookConfig, windowingMode: 'none'}} }}"""
-    )
-    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
-
-    cells = page.evaluate(f"{notebook}.content.model.toJSON().cells")
-    outputs = [output for cell in cells for output in cell.get("outputs", ())]
-    assert [out["evalue"] for out in outputs if out["output_type"] == "error"] == []
-    figures = page.locator(".widget-vbox:has(.widget-slider)")
+    assert run_chapter(page, lab, number) == []
+    figures = page.locator(SLIDERS)
     expect(figures.filter(has_text=label).first).to_be_visible()
     for figure in figures.all():
         for handle in figure.locator(".noUi-handle").all():

@@ -1,0 +1,40 @@
+"""Seconds for every method and visualisation on a warm cache, to show any that is out of line."""
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import companion
+from companion import localisation
+from companion.methods import method_names
+
+
+def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return job(*arguments, **options), time.perf_counter() - start
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset", default="specimens")
+    parser.add_argument("--root")
+    parser.add_argument("--num-classes", type=int)
+    parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--only", nargs="+", choices=method_names(), default=method_names())
+    args = parser.parse_args(argv)
+    data = companion.load_dataset(args.dataset, args.root, args.num_classes)
+    companion.fit(data, "gap", image_size=args.image_size).score(data)  # fills the cache
+    print(f"{data}\n{'':<20}{'fit':>8}{'score':>8}{'explain':>8}")
+    for method in args.only:
+        model, fitting = timed(companion.fit, data, method, image_size=args.image_size)
+        seen, explaining = timed(model.explain, data.test["path"][0])
+        scoring = timed(model.score, data)[1]
+        print(f"{method:<20}{fitting:8.1f}{scoring:8.1f}{explaining:8.2f}", flush=True)
+        if method == "lrbp":
+            for view in (localisation.back_projection, localisation.remove_superpixels):
+                print(f"  {view.__name__:<34}{timed(view, model, seen.image, seen.label)[1]:8.2f}")
+
+
+if __name__ == "__main__":
+    main()
