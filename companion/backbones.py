@@ -140,7 +140,7 @@ class Backbone(nn.Module):
             parts = copy.deepcopy(_build_once(name, size, weights, stamp(weights)))
         else:
             parts = _build(name, size, dense, weights)
-        self.name, self.tune = name, tune
+        self.name, self.dense = name, dense
         self.body, self.block, self.top = parts
         if tune == "last-block" and isinstance(self.block, nn.Identity):
             raise InputError(

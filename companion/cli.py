@@ -1,10 +1,7 @@
 """The `companion` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import os
-import re
 import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
@@ -13,21 +10,11 @@ from typing import Any
 import click
 
 from companion.errors import InputError, unknown
-from companion.storage import cache_dir
+from companion.storage import CACHED, cache_dir, require_writable, spare, weigh_cache
 
 DATA_SETTINGS = ("root", "num_classes", "per_class", "boxes")
 OPTIONS = "companion.options"  # where a command's context keeps the method's own options
 BOOK_NEEDS = ("specimens", "vgg16", "convnext", "dinov2")
-
-# The files that the package makes in each part of the cache. The folder may be shared with other
-# programs, so nothing else in it is counted or removed.
-_HASH = "[0-9a-f]{32}"
-_PARTIAL = rf"\.{_HASH}\.partial"
-CACHED = {
-    "features": rf"[^/]+-\d+-{_HASH}/[0-9a-f]{{2}}/({_HASH}-[01]|{_PARTIAL})",
-    "models": rf"{_HASH}/(results\.csv|(curves|checkpoints)/[^/]+|{_PARTIAL})",
-    "specimens": rf"v\d+-seed\d+/[^/]+/(\d+\.jpg|{_PARTIAL})",
-}
 
 
 class Commands(click.Group):
@@ -171,8 +158,8 @@ def fit(dataset: str, method: str, output: Path, weights: Path | None, **given: 
     folder = output.with_name(f"{output.stem}-report")
     source, hardware, settings = _divide(given)
     data = load_dataset(dataset, **source)
-    _spare([Path(dataset).expanduser(), *filter(None, [weights]), *data.table["path"]], [output])
-    _require_writable(output.parent, checkpoints, folder)
+    spare([Path(dataset).expanduser(), *filter(None, [weights]), *data.table["path"]], [output])
+    require_writable(output.parent, checkpoints, folder)
     with _processes(**hardware):
         model = training.fit(
             data, method, weights=weights, checkpoints=checkpoints, **hardware, **settings
@@ -221,8 +208,8 @@ def predict(
         names = (f"{i:0{digits}}-{Path(path).stem[:50]}.png" for i, path in enumerate(paths, 1))
         targets = [overlays / name for name in names]
     written = [*filter(None, [output]), *targets]
-    _spare([file, *paths], written)
-    _require_writable(*{path.parent for path in written})
+    spare([file, *paths], written)
+    require_writable(*{path.parent for path in written})
 
     model = load(file, device)
     table = model.predict(paths, top)
@@ -275,7 +262,7 @@ def sweep(
         method: {k: v for k, v in settings.items() if k in names or k not in partial}
         for method, names in takes.items()
     }
-    _require_writable(output)
+    require_writable(output)
     results.read_results(output / "results.csv")
     with _processes(**hardware):
         for data, method in product(loaded, methods):  # some faults show only in a built model
@@ -316,25 +303,11 @@ def cache(clear: bool) -> None:
     """Show the size of the cache, or clear it."""
     root = cache_dir()
     click.echo(root)
-    for part, pattern in CACHED.items():
-        top, size = root / part, 0
-        for path in list(top.rglob("*")):
-            if re.fullmatch(pattern, path.relative_to(top).as_posix()):
-                with suppress(FileNotFoundError):  # a running job renames its partial files
-                    size += path.stat().st_size
-                    if clear:
-                        _remove(path, top)
+    for part in CACHED:
+        size = weigh_cache(part, remove=clear)
         click.echo(f"  {part:<10}{size / 1e6:>10,.1f} MB{' removed' if clear else ''}")
     if size := sum(path.stat().st_size for path in root.glob("weights/*.safetensors")):
         click.echo(f"  {'weights':<10}{size / 1e6:>10,.1f} MB (yours, never removed)")
-
-
-def _remove(path: Path, top: Path) -> None:
-    """Delete a file, and the folders below `top` that this leaves empty."""
-    path.unlink()
-    with suppress(OSError):
-        for folder in path.relative_to(top).parents[:-1]:
-            (top / folder).rmdir()
 
 
 def _divide(given: dict[str, Any]) -> tuple[dict[str, Any], ...]:
@@ -354,33 +327,6 @@ def _take_option(ctx: click.Context, option: click.Parameter, text: str | None) 
             with suppress(ValueError):
                 value = number(text)
         ctx.meta.setdefault(OPTIONS, {})[option.name] = text if option.name in CHOICES else value
-
-
-def _spare(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
-    """Refuse to write over an input, by whatever name or link it is reached."""
-
-    def identity(path: str | Path) -> tuple[int, int]:
-        status = Path(path).stat()
-        return status.st_dev, status.st_ino
-
-    if existing := [path for path in outputs if path.exists()]:
-        read = {identity(path) for path in inputs if Path(path).exists()}
-        for path in existing:
-            if identity(path) in read or not path.is_file():
-                cause = "one of this command's inputs" if path.is_file() else "not a plain file"
-                raise InputError(f"{path} is {cause}, and stays as it is. Choose another output.")
-
-
-def _require_writable(*folders: Path) -> None:
-    """Find out now, and not after hours of training, that a folder can't be made or written in."""
-    for folder in folders:
-        nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
-        try:
-            tempfile.TemporaryFile(dir=nearest).close()
-        except OSError as error:
-            raise InputError(
-                f"Nothing can be written in {nearest} ({error.strerror}). Choose another output."
-            ) from None
 
 
 @contextmanager

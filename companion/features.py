@@ -180,7 +180,9 @@ class Features:
 
     def stream(self, flips: Sequence[int], rows: Rows | None = None) -> Iterator[list[Tensor]]:
         """Batches in order, a tensor for each flip. What isn't cached is computed and not kept."""
-        size = self.batch if self.backbone.cut < 2 else max(self.batch, 16)
+        # A head is cheap, and fc6 costs little more for many images than reading its weights does.
+        least = 64 if self.backbone.dense else 16
+        size = self.batch if self.backbone.cut < 2 else max(self.batch, least)
         batches = chunks(np.arange(len(self)) if rows is None else rows, size)
         cached = [all(self._has(row, flips) for row in batch) for batch in batches]
         pixels = self._pixels([b for b, here in zip(batches, cached, strict=True) if not here])

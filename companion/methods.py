@@ -61,7 +61,13 @@ COMMON: dict[str, Any] = {
     "svm_c": 10.0,
 }
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
-AUTO_OPTIONS = {"matrix_sqrt": True, "class_token": True, "reduce": 256}
+AUTO_OPTIONS = {
+    "matrix_sqrt": True,
+    "signed_root": False,
+    "class_token": True,
+    "token_attention": 5.0,
+    "reduce": 256,
+}
 
 CHOICES = {
     "tune": TUNES,

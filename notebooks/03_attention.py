@@ -320,10 +320,7 @@ study.show(plots.learning_curves(model.history, "attention"), "03_learning")
 methods = ["gap", "attention"]
 published = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
 panels = figures.panels(data, study.compare(methods), published)
-figure = plots.accuracies(panels, methods)
-for axes in figure.axes:
-    axes.locator_params(axis="x", nbins=4)
-study.show(figure, "03_accuracy")
+study.show(plots.accuracies(panels, methods), "03_accuracy")
 
 leads = figures.gains(panels, [("attention", "gap")]).set_index(["pair", "source"])
 (100 * leads).round(1).rename(columns={"difference": "lead, points"})

@@ -45,6 +45,7 @@ from companion import book, nn
 from companion.book import plots, records
 from companion.book import vlad_figures as figures
 from companion.book.diagrams import Block, pipeline
+from companion.explain import as_map
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -223,7 +224,7 @@ def attend(model, rows):
 
 rows = figures.examples(data.test, 12, study.settings.seed)
 images = figures.views(rows, model.spec.resize)
-heats = list(figures.as_maps(attend(model, rows)[1]))
+heats = list(as_map(attend(model, rows)[1]))
 study.show(plots.gallery(images, list(rows["label"]), heats), "04_maps")
 
 # %% [markdown]

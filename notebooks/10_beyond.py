@@ -45,9 +45,9 @@ import torch
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import records, scoreboard
+from companion.book import records, scoreboard, vlad_figures
 from companion.book.diagrams import Block, pipeline
-from companion.methods import specify
+from companion.methods import AUTO_OPTIONS, specify
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -225,18 +225,53 @@ study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(runs)), live)
 # *class token*, that has gathered from all of them. Its probe classifies that token.
 #
 # The token is a pooling already, and a well-trained one, so there is no need to choose. With
-# `class_token=True` the classifier reads the pooled vector $z$ and the token $u$ side by side, each
-# at unit length. The inner product of two images is then $z^\top z' + u^\top u'$, and the SVM uses
+# `class_token=True` the classifier reads the pooled vector $z$ and the token $q$ side by side, each
+# at unit length. The inner product of two images is then $z^\top z' + q^\top q'$, and the SVM uses
 # the sum of two kernels.
 #
-# The pooled matrix grows as $D^2$, so `reduce=m` first projects the descriptors on their $m$
-# principal axes: Kong and Fowlkes's projection $P$, left at its start.
+# ### Attention with nothing to learn
+#
+# The token can also say where to look. It describes the image's subject, in the same space as the
+# patches, so patches of the subject should resemble it more than those of the background do.
+# `token_attention=β` turns that into pooling weights:
+#
+# $$
+# w_i = \frac{e^{\beta \cos(x_i, q)}}{\sum_j e^{\beta \cos(x_j, q)}}.
+# $$
+#
+# Here $\beta$ is a sharpness, like chapter 2's $\alpha$, and $\beta = 0$ gives uniform weights.
+# These weights never see a label, so unlike chapter 3's they cannot overfit a small training set.
+
+# %%
+beta, q = AUTO_OPTIONS["token_attention"], torch.randn(8, dtype=torch.float64)
+likeness = torch.stack([(beta * (x_i @ q) / (x_i.norm() * q.norm())).exp() for x_i in x[0]])
+assert_close(nn.token_attention(x, q[None], beta)[0], likeness / likeness.sum())
+
+transformer = study.fit("probe", backbone="dinov2", **own)
+rows = vlad_figures.examples(study.data.test, 6, study.settings.seed)
+described = [transformer.backbone.tail(h) for (h,) in transformer.cached(rows).stream([0])]
+weights = torch.cat([nn.token_attention(*pair, beta) for pair in described])
+figure = vlad_figures.overlays(vlad_figures.views(rows), list(rows["label"]), weights)
+study.show(figure, "10_token_attention")
+
+# %% [markdown]
+# These are DINOv2's weights for random test images, each map scaled to its own maximum. Nothing
+# was trained to make them. Compare them with [chapter 3](03_attention.ipynb)'s, on the same images.
+#
+# ### Putting it together
+#
+# Two details remain. The pooled matrix grows as $D^2$, so `reduce=m` first projects the descriptors
+# on their $m$ principal axes: Kong and Fowlkes's projection $P$, left at its start. And the signed
+# root was made for rectified channels, each of which detects something. A principal axis has no
+# such meaning, and its entries lie on both sides of zero, where a root enlarges noise most. So
+# after the matrix root we leave it out (`signed_root=False`). We call the sum of these choices
+# *auto's head*. On a CNN, which has no token, the two options that use one do nothing.
 
 # %%
 modern, rooted = [], {}
 for name in backbones:
-    has_token = study.fit("probe", backbone=name, **own).backbone.has_token
-    rooted[name] = {"backbone": name, "matrix_sqrt": True, "class_token": has_token, **own}
+    rooted[name] = {"backbone": name, **AUTO_OPTIONS, **own}
+    del rooted[name]["reduce"]
     modern.append(study.run("probe", backbone=name, **own))
     modern.append(study.run("bilinear", reduce=width, **rooted[name]))
 
@@ -247,7 +282,7 @@ for name in backbones:
 # of $m(m + 1) / 2$ weights, a bias, and $D$ weights for the token. Which $m$ should we take?
 #
 # It is tempting to try several and report the best test accuracy. That figure would be too high,
-# since the best of several noisy scores is partly the luckiest (exercise 3). `data.validation()`
+# since the best of several noisy scores is partly the luckiest. `data.validation()`
 # sets a fifth of the *training* images aside as a stand-in test set. We choose there, taking the
 # most accurate head no larger than the parameter `megabytes`. Then we train again on all the
 # training images, and score the real test set once.
@@ -336,14 +371,15 @@ faint = torch.tensor([1, 1e-10], dtype=torch.float64).diag()
 assert_close(nn.matrix_sqrt(faint, steps=5)[1, 1].item() / 1e-10, 1.5**5, rtol=1e-6, atol=0)
 
 # %% [markdown]
-# **3.** Twenty settings all have a true accuracy of 80%, and err independently on 500 test images.
-# What accuracy does the best of them report, on average?
+# **3.** Under `token_attention`, how much larger than another can one place's weight be? Can the
+# weights ever remove a place, as Eq. 5's can?
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
-# One score's standard error is 1.8 points, and the largest of twenty lies about 1.9 of those high.
-scores = torch.distributions.Binomial(500, 0.8).sample((2000, 20)) / 500
-assert 0.83 < scores.amax(1).mean() < 0.84
+# A cosine lies between −1 and 1, so the ratio is at most exp(2β), and no weight is ever zero. The
+# bound is reached by one descriptor along the token and one against it.
+along, against = nn.token_attention(torch.stack([q, -q])[None], q[None], beta)[0]
+assert_close((along / against).log().item(), 2.0 * beta)
 
 # %% [markdown]
 # ## References

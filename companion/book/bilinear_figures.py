@@ -4,7 +4,6 @@ A `panels` argument maps a title to a table, as `sources` makes it. Tensors are 
 """
 
 from collections.abc import Mapping, Sequence
-from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -46,15 +45,6 @@ def sources(
     panels = {records.live_title(data): live}
     panels |= {f"Recorded: {name}": table for name, table in recorded.items() if len(table)}
     return panels if paper is None else panels | {"Published: CUB-200": paper}
-
-
-def _side_by_side(panels: Panels, title: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    size = min(9, 3 + 2.2 * len(panels)), 3.1
-    figure, axes = plt.subplots(1, len(panels), figsize=size, squeeze=False)
-    figure.suptitle(title)
-    for ax, name in zip(axes[0], panels, strict=True):
-        ax.set_title(fill(name, 30))
-    return figure, list(zip(axes[0], panels.values(), strict=True))
 
 
 def _log_axis(ax: Axes, values: Any, label: str) -> None:
@@ -119,7 +109,9 @@ def _ends(ax: Axes, positions: Any, dim: int) -> tuple[Any, Any]:
 
 def spectra(panels: Panels) -> Figure:
     """Kong's Fig. 2, from tables of `position`, `mean` and perhaps `std`."""
-    figure, pairs = _side_by_side(panels, "Eigenvalues of W, over the classes (Kong's Fig. 2)")
+    figure, pairs = plots.side_by_side(
+        panels, title="Eigenvalues of W, over the classes (Kong's Fig. 2)"
+    )
     for ax, table in pairs:
         shown, x = _ends(ax, table["position"], int(table["position"].max()))
         table = table[shown]
@@ -131,7 +123,9 @@ def spectra(panels: Panels) -> Figure:
 
 def rank_curves(panels: Panels) -> Figure:
     """Kong's Fig. 3, from tables of `rank` and `accuracy`. The largest rank is the full model."""
-    figure, pairs = _side_by_side(panels, "Accuracy of the SVM cut to rank r (Kong's Fig. 3)")
+    figure, pairs = plots.side_by_side(
+        panels, title="Accuracy of the SVM cut to rank r (Kong's Fig. 3)"
+    )
     for ax, table in pairs:
         _accuracy(ax, table, "rank", "bilinear")
         full = 100 * table.sort_values("rank")["accuracy"].iloc[-1]
@@ -203,7 +197,7 @@ def _compact_curves(ax: Axes, table: pd.DataFrame) -> None:
 
 def compact_curves(panels: Panels) -> Figure:
     """Accuracy against `out_features` for each `method`, with `bilinear` as a level."""
-    figure, pairs = _side_by_side(panels, "Accuracy of compact bilinear pooling")
+    figure, pairs = plots.side_by_side(panels, title="Accuracy of compact bilinear pooling")
     for ax, table in pairs:
         _compact_curves(ax, table)
     return figure
@@ -277,7 +271,7 @@ def _penalty_curve(ax: Axes, table: pd.DataFrame) -> None:
 
 def penalty_curves(panels: Panels) -> Figure:
     """`accuracy` and `overlap` against `penalty`, both in per cent."""
-    figure, pairs = _side_by_side(panels, "What the penalty of Eq. 9 changes")
+    figure, pairs = plots.side_by_side(panels, title="What the penalty of Eq. 9 changes")
     for ax, table in pairs:
         _penalty_curve(ax, table)
         ax.yaxis.label.set_color(color("lrbp"))
@@ -360,7 +354,9 @@ def grid_maps(panels: Panels) -> Figure:
 
 def projection_curves(panels: Panels, rank: int) -> Figure:
     """One row of Kong's Fig. 5, from tables of `rank`, `projection` and `accuracy`."""
-    figure, pairs = _side_by_side(panels, f"Accuracy at rank {rank} (a row of Kong's Fig. 5)")
+    figure, pairs = plots.side_by_side(
+        panels, title=f"Accuracy at rank {rank} (a row of Kong's Fig. 5)"
+    )
     for ax, table in pairs:
         rows = table[table["rank"] == rank]
         _accuracy(ax, rows, "projection", "bilinear")

@@ -15,6 +15,23 @@ from PIL import Image
 from companion.book.theme import color
 
 
+def side_by_side(
+    panels: Mapping[str, pd.DataFrame], height: float = 3.1, title: str = "", sharey: bool = False
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """Axes for each titled table: up to three in a row, and four in two rows of two."""
+    columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
+    rows = -(-len(panels) // columns)
+    size = min(9, 3.2 + 2.3 * columns), height * rows
+    figure, axes = plt.subplots(rows, columns, figsize=size, sharey=sharey, squeeze=False)
+    for ax in axes.flat[len(panels) :]:
+        ax.remove()
+    for ax, name in zip(axes.flat, panels, strict=False):
+        ax.set_title(fill(name, 96 // max(2, columns)))
+    if title:
+        figure.suptitle(title)
+    return figure, list(zip(axes.flat, panels.values(), strict=False))
+
+
 def accuracies(panels: Mapping[str, pd.DataFrame], methods: Sequence[str] | None = None) -> Figure:
     """A dot for each method, in a panel for each titled table (live, recorded, published).
 
@@ -22,9 +39,8 @@ def accuracies(panels: Mapping[str, pd.DataFrame], methods: Sequence[str] | None
     """
     panels = {title: table for title, table in panels.items() if len(table)}
     order = list(methods or dict.fromkeys(m for table in panels.values() for m in table["method"]))
-    size = min(9, 2 + 2.6 * len(panels)), 1.1 + 0.3 * len(order)
-    figure, axes = plt.subplots(1, len(panels), figsize=size, sharey=True, squeeze=False)
-    for ax, (title, table) in zip(axes[0], panels.items(), strict=True):
+    figure, pairs = side_by_side(panels, 1.1 + 0.3 * len(order), sharey=True)
+    for ax, table in pairs:
         for row in table[table["method"].isin(order)].to_dict("records"):
             y, value, shade = (
                 order.index(row["method"]),
@@ -36,7 +52,7 @@ def accuracies(panels: Mapping[str, pd.DataFrame], methods: Sequence[str] | None
             ax.plot(value, y, "D" if row["method"].startswith("att-") else "o", color=shade)
             ax.text(value, y - 0.2, f"{value:.1f}", ha="center", va="bottom", fontsize=7)
         label = "accuracy, % (95% interval)" if "low" in table else "accuracy, %"
-        ax.set(title=fill(title, 32), xlabel=label, ylim=(len(order) - 0.5, -0.8))
+        ax.set(xlabel=label, ylim=(len(order) - 0.5, -0.8))
         ax.set_yticks(range(len(order)), order)
         ax.margins(x=0.12)
         ax.locator_params(axis="x", nbins=4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from textwrap import fill
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,11 +14,23 @@ from companion.backbones import BACKBONES
 from companion.book import ledger, records
 from companion.book.ledger import Setting
 from companion.book.theme import color
-from companion.methods import default_options
+from companion.methods import AUTO, AUTO_OPTIONS, default_options
 
 BEYOND = {"matrix_sqrt", "signed_root", "class_token", "token_attention", "reduce"}
 TINTS = {ledger.HOLDS: "#CCDDAA", ledger.FAILS: "#FFCCCC", ledger.UNDECIDED: "#EEEEBB"}
 MISSING = "–"
+
+
+def _label(method: str, options: dict[str, Any]) -> str:
+    """A method with the options that are not at their defaults, in short where they are auto's."""
+    shared = {name: value for name, value in AUTO_OPTIONS.items() if name != "reduce"}
+    if method == AUTO["method"] and shared.items() <= options.items():
+        method, options = "auto's head", {k: v for k, v in options.items() if k not in shared}
+    words = [
+        k if v is True else f"{k}={v:g}" if isinstance(v, float) else f"{k}={v}"
+        for k, v in options.items()
+    ]
+    return ", ".join([method, *words])
 
 
 def gains(table: pd.DataFrame) -> pd.DataFrame:
@@ -39,13 +52,9 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
             changed = {k: row[k] for k, v in defaults if pd.notna(row.get(k)) and row[k] != v}
             ours = row["method"].endswith(("probe", "bilinear", "lrbp")) and set(changed) <= BEYOND
             if ours or backbone != BACKBONES["vgg16"]:
-                options = [
-                    k if v is True else f"{k}={v:g}" if isinstance(v, float) else f"{k}={v}"
-                    for k, v in changed.items()
-                ]
                 found.append(
                     {"backbone": f"{short.get(backbone, backbone)}, {size} px"}
-                    | {"model": ", ".join([row["method"], *options])}
+                    | {"model": _label(row["method"], changed)}
                     | {name: row[name] for name in ("method", "accuracy", "head_megabytes")}
                     | results.paired(
                         results.unpack(row["correct"]), results.unpack(probe["correct"])

@@ -1,12 +1,10 @@
 """The figures of chapter 9: what a model sees, and how well that can be measured."""
 
 from collections.abc import Mapping, Sequence
-from textwrap import fill
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
@@ -22,16 +20,6 @@ SHADES = {
     "magnitude": color("bilinear"),
     "random": color("fc-conv"),
 }
-
-
-def _panels(
-    tables: Mapping[str, pd.DataFrame], height: float
-) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    size = min(9, 4.6 + 2.2 * len(tables)), height
-    figure, axes = plt.subplots(1, len(tables), figsize=size, squeeze=False)
-    for ax, title in zip(axes[0], tables, strict=True):
-        ax.set_title(fill(title, 36))
-    return figure, list(zip(axes[0], tables.values(), strict=True))
 
 
 def three_ways(
@@ -67,7 +55,7 @@ def removing(removal: Removal, removed: int, label: str) -> Figure:
 
 def boxes(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Each map's share inside the box, against the box's area, from `box_table`s."""
-    figure, panels = _panels(tables, 1.5 + 0.28 * max(map(len, tables.values())))
+    figure, panels = plots.side_by_side(tables, 1.5 + 0.28 * max(map(len, tables.values())))
     for ax, table in panels:
         y = np.arange(len(table))
         ax.barh(y, 100 * table["area"], color="0.88", label="box's area")
@@ -85,7 +73,9 @@ def boxes(tables: Mapping[str, pd.DataFrame]) -> Figure:
 
 def parts(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Each map's lift at each part, from `part_table`s."""
-    figure, panels = _panels(tables, 1.5 + 0.2 * max(t["part"].nunique() for t in tables.values()))
+    figure, panels = plots.side_by_side(
+        tables, 1.5 + 0.2 * max(t["part"].nunique() for t in tables.values())
+    )
     for ax, table in panels:
         order = table.groupby("part")["lift"].mean().sort_values().index
         for shift, (name, rows) in enumerate(table.groupby("map")):
@@ -101,7 +91,7 @@ def parts(tables: Mapping[str, pd.DataFrame]) -> Figure:
 
 def deletion(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Accuracy against the share of places removed, from `localisation.deletion` tables."""
-    figure, panels = _panels(tables, 3.3)
+    figure, panels = plots.side_by_side(tables, 3.3)
     for ax, table in panels:
         for name, rows in table.groupby("order", sort=False):
             line = rows.assign(removed=100 * rows["removed"])

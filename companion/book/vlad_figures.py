@@ -23,6 +23,7 @@ from companion.book import plots, records
 from companion.book.theme import color
 from companion.datasets import Dataset
 from companion.datasets.images import read_view
+from companion.explain import as_map
 
 PAIR = "#0077BB", "#EE7733"  # two images, or two kinds of pair
 
@@ -38,12 +39,6 @@ def views(rows: pd.DataFrame, resize: str = "crop") -> list[Image.Image]:
     """What a model is shown of these rows, at a size that suits the page."""
     pairs = zip(rows["path"], rows["crop"], strict=True)
     return [read_view(path, crop, 224, resize) for path, crop in pairs]
-
-
-def as_maps(values: Tensor) -> NDArray:
-    """A number for each location, back on the square grid: [..., N] -> [..., H, W]."""
-    side = math.isqrt(values.shape[-1])
-    return values.detach().cpu().unflatten(-1, (side, side)).numpy()
 
 
 def panels(
@@ -212,7 +207,7 @@ def signed_maps(
     for i, (first, *rest) in enumerate(axes):
         plots.picture(first, images[i], title=labels[i])
         for ax, (title, values) in zip(rest, maps.items(), strict=True):
-            _signed(ax, images[i], as_maps(values[i]), values[i].abs().max().item(), title)
+            _signed(ax, images[i], as_map(values[i]), values[i].abs().max().item(), title)
     return figure
 
 
@@ -221,7 +216,7 @@ def overlays(images: Sequence[Image.Image], titles: Sequence[str], weights: Tens
     titles = ["\n".join(fill(line, 20) for line in title.splitlines()) for title in titles]
     height = 2.9 + 0.15 * max(len(title.splitlines()) for title in titles)
     figure, axes = plt.subplots(2, len(images), figsize=(1.45 * len(images), height), squeeze=False)
-    for i, heat in enumerate(as_maps(weights.clamp_min(0))):
+    for i, heat in enumerate(as_map(weights.clamp_min(0))):
         plots.picture(axes[0, i], images[i], title=titles[i])
         plots.picture(axes[1, i], images[i], heat)
     return figure
@@ -285,13 +280,10 @@ def _against_lambda(ax: Axes, table: pd.DataFrame) -> None:
 
 def lambda_sweeps(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Accuracy against `attention_weight`, in a panel for each titled table."""
-    size = min(9, 3.4 * len(tables)), 3
-    figure, axes = plt.subplots(1, len(tables), figsize=size, sharey=True, squeeze=False)
-    for ax, (title, table) in zip(axes[0], tables.items(), strict=True):
+    figure, pairs = plots.side_by_side(tables, 2.8)
+    for ax, table in pairs:
         _against_lambda(ax, table)
-        ax.set_title(fill(title, 30))
-        ax.label_outer()
-    axes[0, 0].legend()
+    pairs[0][0].legend()
     return figure
 
 
@@ -307,9 +299,9 @@ def lambda_frame(
     for i, image in enumerate(images):
         above, below = figure.add_subplot(grid[0, i]), figure.add_subplot(grid[1, i])
         change = changes[weight][i]
-        plots.picture(above, image, as_maps(maps[weight][i]), f"weights at λ = {weight:g}")
+        plots.picture(above, image, as_map(maps[weight][i]), f"weights at λ = {weight:g}")
         moved = f"{change.abs().sum() / 2:.1%} moved\nsince λ = {least:g}"
-        _signed(below, image, as_maps(change), limits[i].item(), moved)
+        _signed(below, image, as_map(change), limits[i].item(), moved)
     ax = figure.add_subplot(grid[:, -1])
     _against_lambda(ax, sweep)
     accuracy = 100 * sweep.set_index("attention_weight")["accuracy"][weight]
