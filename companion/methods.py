@@ -49,6 +49,10 @@ METHODS = {
     "sketch": Method(nn.TensorSketch, "kong", {"out_features": 8192}),
     "lrbp": Method(nn.LowRankBilinear, "kong", LOW_RANK | MARGIN, starts.pca, 3e-3, True),
 }
+PAPERS = {  # what `recipe="paper"` makes the default
+    "nakka": {"tune": "last-block", "resize": "squash"},
+    "kong": {"tune": "all", "resize": "crop"},
+}
 BASELINES = ("fc", "fc-conv", "probe", "attention")  # these pool nothing that attention could weigh
 
 COMMON: dict[str, Any] = {
@@ -154,10 +158,9 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     row, options = METHODS[method.removeprefix("att-")], default_options(method)
     if method == "fc":
         settings["image_size"] = 224
-    if chosen["recipe"] == "paper" and row.paper == "kong":
-        settings["tune"] = "all"
-    elif chosen["recipe"] == "paper":
-        settings |= {"tune": "last-block", "resize": "squash"}
+    if chosen["recipe"] == "paper":
+        settings |= PAPERS[row.paper]
+    if chosen["recipe"] == "paper" and row.paper == "nakka":
         settings["image_size"] = 512 if data.name == "indoor" else 448
         options |= {name: False for name in ("relu", "attention_relu") if name in options}
     settings |= {name: value for name, value in chosen.items() if value is not None}

@@ -63,7 +63,8 @@ has_fc = "vgg" in study.settings.backbone  # the two FC baselines are VGG's own 
 runs = [study.run(method) for method in methods if has_fc or not method.startswith("fc")]
 
 # The paper's Table 4 has a shorter schedule than its other tables.
-schedule = {"epochs": study.settings.epochs or 20} if study.settings.profile == "paper" else {}
+short = study.settings.epochs or ledger.TABLE_4_EPOCHS
+schedule = {"epochs": short} if study.settings.profile == "paper" else {}
 for weight in ledger.LAMBDAS:
     runs.append(study.run("att-netvlad", attention_weight=weight, flip=False, **schedule))
 

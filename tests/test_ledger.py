@@ -7,7 +7,7 @@ from companion import results
 from companion.backbones import timm_name
 from companion.book import ledger, records, scoreboard, theme
 from companion.book.ledger import FAILS, HOLDS, NOT_CLAIMED, NOT_RUN, UNDECIDED
-from companion.methods import default_options, specify
+from companion.methods import PAPERS, default_options, specify
 
 
 def scored(right, start=0):
@@ -153,3 +153,16 @@ def test_a_table_from_before_an_option_existed_counts_as_its_default():
     assert records.select(table, "lrbp").index.tolist() == [0]
     assert records.select(table, "lrbp", projection=None).index.tolist() == [1]
     assert records.select(table, "lrbp", token_attention=5).empty
+
+
+def test_both_papers_own_recipes_are_one_setting_and_no_variant_joins_it():
+    nakka, kong = ({"recipe": "paper"} | PAPERS[paper] for paper in ("nakka", "kong"))
+    runs = [run("netvlad", 1600, **nakka), run("lrbp", 1600, **kong)]
+    runs += [run("att-netvlad", 1600, flip=False, epochs=20, **nakka)]
+    runs += [run("att-netvlad", 9, epochs=20, **nakka), run("bilinear", 9, **kong | nakka)]
+    found = {s.name: s.rows.index.tolist() for s in ledger.settings("Set", pd.DataFrame(runs))}
+    assert found == {
+        "Set, last block tuned, 448 px, paper recipe": [4],
+        "Set, papers' recipes, 448 px": [0, 1, 2],
+        "Set, papers' recipes, 448 px, 20 epochs": [3],
+    }

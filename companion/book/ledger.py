@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from companion import results
 from companion.book import records
+from companion.methods import METHODS, PAPERS
 
 # Fixed before any run was scored. Changing one after seeing a verdict would void the ledger.
 GAIN = 0.01  # a gain in accuracy smaller than this is not worth a claim
@@ -22,8 +23,10 @@ SMALLER = 100.0
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
 NOT_RUN, NOT_CLAIMED = "not run", "not claimed"
 LAMBDAS = (0.0001, 0.01, 0.4, 1.0)  # Nakka's Table 4
+TABLE_4_EPOCHS = 20
 TABLES = ("05_spectrum", "05_ranks", "08_grid")
 TUNES = {"head": "frozen", "last-block": "last block tuned", "all": "all tuned"}
+TUNES |= {"paper": "papers' recipes"}
 Finding = dict[str, Any]  # `ours`, `low`, `high` and `verdict`
 
 
@@ -63,25 +66,36 @@ def settings(
     table = table.reindex(columns=table.columns.union(["epochs", "reduce"]))
     # Kong's FC baseline has a size of its own, and is still compared with the others.
     size = table["image_size"].where(table["method"] != "fc", table["image_size"].max())
-    keys = [table["tune"].map(list(TUNES).index), -size, table["epochs"].fillna(0)]
-    keys += [
-        table[key] for key in ("recipe", "seed", "dataset", "boxes", "resize", "train", "test")
-    ]
-    for _, rows in table.groupby(keys):
-        first = rows.iloc[0]
-        words = [name, TUNES[first["tune"]], f"{size[rows.index[0]]} px"]
+    # Each paper's recipe has its own cut and view, and Table 4 its own length. No claim compares
+    # across those, so together they are one setting.
+    usual = table["method"].str.removeprefix("att-").map(lambda m: PAPERS[METHODS[m].paper])
+    own = table["recipe"] == "paper"
+    own &= (table["tune"] == usual.str.get("tune")) & (table["resize"] == usual.str.get("resize"))
+    short = own & ~table["flip"] & (table["epochs"] == TABLE_4_EPOCHS)
+    shared = table.assign(
+        tune=table["tune"].mask(own, "paper").map(list(TUNES).index),
+        size=-size,
+        epochs=table["epochs"].mask(short).fillna(0),
+        resize=table["resize"].mask(own, ""),
+    )[["tune", "size", "epochs", "recipe", "seed", "dataset", "boxes", "resize", "train", "test"]]
+    for _, rows in table.groupby([shared[key] for key in shared]):
+        first = shared.loc[rows.index[0]]
+        tune = list(TUNES)[first["tune"]]
+        words = [name, TUNES[tune], f"{-first['size']} px"]
         words += [first["dataset"]] * (table["dataset"].nunique() > 1)
-        words += ["boxes"] * bool(first["boxes"]) + ["paper recipe"] * (first["recipe"] == "paper")
-        words += [first["resize"]] * (table["resize"].nunique() > 1)
-        words += [f"{first['epochs']:g} epochs"] if pd.notna(first["epochs"]) else []
+        words += ["boxes"] * bool(first["boxes"])
+        if tune != "paper":
+            words += ["paper recipe"] * (first["recipe"] == "paper")
+            words += [first["resize"]] * (table["resize"][~own].nunique() > 1)
+        words += [f"{first['epochs']:g} epochs"] * bool(first["epochs"])
         words += [f"seed {first['seed']}"] * bool(first["seed"])
         dataset = next(
             (d for d in records.BENCHMARKS if first["dataset"].lower().startswith(d)), "cub"
         )
         boxes = bool(first["boxes"]) or name == "Cars-224"  # whose files come cropped
-        own = tables if tables and (rows["method"] == "bilinear").any() else {}
-        tables = None if own else tables
-        yield Setting(", ".join(words), rows, dataset, boxes, own)
+        cuts = tables if tables and (rows["method"] == "bilinear").any() else {}
+        tables = None if cuts else tables
+        yield Setting(", ".join(words), rows, dataset, boxes, cuts)
 
 
 def recorded() -> list[Setting]:
