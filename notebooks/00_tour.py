@@ -42,7 +42,7 @@ device = None
 seed = None
 output = None
 
-# %%
+# %% tags=["set-up"]
 import pandas as pd
 import torch
 from torch.nn import functional as F
@@ -127,7 +127,8 @@ study.show(plots.gallery([one.image for one in seen] * 2, titles, heats, len(see
 # followed by a normalisation and a linear classifier. That leaves two independent choices: the
 # function $\phi$ says *what to keep* of a descriptor, and the weights $w_i$ say *where to look*.
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 main = [
     Block("Image", kind="data"),
     Block("Backbone", "a CNN or a\ntransformer", "backbone"),

@@ -11,13 +11,12 @@
 # %% [markdown]
 # # 1. What is left of an image after a CNN?
 #
-# Telling a bird from a bus is easy: almost any part of the picture gives the answer. Telling one
-# sparrow from another is not. Two species may differ only in a stripe above the eye, while two
-# pictures of one species differ in pose, size, light and background. This is **fine-grained
-# recognition**, and its difficulty is that the signal is small and could be anywhere.
+# A network trained on ImageNet ends in a thousand scores, and by then a stripe above a sparrow's
+# eye is long forgotten. A few layers earlier it is still there, as a pattern of activations at one
+# place. Both papers stop the network at that point, and replace what comes after.
 #
-# This chapter looks at what a convolutional network hands us to work with, and at the three usual
-# ways of turning that into a class. They are the baselines that the rest of the book tries to beat.
+# This chapter looks at what the network hands us there, and at the three usual ways of turning it
+# into a class. They are the baselines that the rest of the book tries to beat.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -34,7 +33,7 @@ device = None
 seed = None
 output = None
 
-# %%
+# %% tags=["set-up"]
 import pandas as pd
 import torch
 from torch.nn import functional as F
@@ -233,7 +232,8 @@ pool = nn.AveragePool()
 assert_close(pool(one)[0], sum(one[0, i] / N for i in range(N)))
 assert_close(pool(one[:, torch.randperm(N)]), pool(one))  # order does not matter
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 scores = Block("Classifier", "C scores", "learned")
 diagram = pipeline(
     [None, None, Block("Shrink", "to 7 × 7"), Block("fc6, fc7", "once", "backbone"), scores],

@@ -35,7 +35,7 @@ seed = None
 output = None
 alphas = [0.3, 1, 3, 10, 30, 100, 300, 1000]  # the sharpnesses on the slider
 
-# %%
+# %% tags=["set-up"]
 import pandas as pd
 import torch
 from torch.nn import functional as F
@@ -246,7 +246,8 @@ netbow.start(centres)
 assert_close(netvlad(x[None])[0], normalise(vlad(unit, centres, a)))
 assert_close(netbow(x[None])[0], F.normalize(a.sum(0).sqrt(), dim=0))
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 diagram = pipeline(
     [None, Block("Assign", "softmax(sₖᵀx + hₖ)\nEq. 8", "learned")],
     [

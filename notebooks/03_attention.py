@@ -35,7 +35,7 @@ device = None
 seed = None
 output = None
 
-# %%
+# %% tags=["set-up"]
 import matplotlib.pyplot as plt
 import pandas as pd
 import torch
@@ -117,7 +117,8 @@ loss = -sum(p[n, truth[n]].log() for n in range(S)) / S
 assert_close(layer.maps(x), H)
 assert_close(F.cross_entropy(layer(x)[0], truth), loss)
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 diagram = pipeline(
     [None, Block("Agnostic", "one filter u\none map", "learned")],
     [
@@ -218,7 +219,7 @@ multiplications = {
     "through the Gram matrix": (places + 1) * channels**2 + channels * classes,
     "through the scaled mean": 2 * places * channels + channels * classes,
 }
-pd.Series(multiplications).to_frame("multiplications for one image of this run")
+pd.Series(multiplications).map("{:,}".format).to_frame("multiplications for one image of this run")
 
 # %% [markdown]
 # ## From C maps to one set of weights
@@ -323,7 +324,7 @@ panels = figures.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "03_accuracy")
 
 leads = figures.gains(panels, [("attention", "gap")]).set_index(["pair", "source"])
-(100 * leads).round(1).rename(columns={"difference": "lead, points"})
+(100 * leads).round(1).rename(columns={"difference": "lead, points"}).fillna("–")
 
 # %% [markdown]
 # The panels show test accuracy, and the table asks whether the two models really differ. Both were

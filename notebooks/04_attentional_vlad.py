@@ -35,7 +35,7 @@ seed = None
 output = None
 attention_weights = [0.0001, 0.01, 0.4, 1]  # the values of λ in the paper's Table 4
 
-# %%
+# %% tags=["set-up"]
 import pandas as pd
 import torch
 from torch.nn import functional as F
@@ -52,7 +52,8 @@ study = book.Study(book.read_parameters(globals()))
 torch.manual_seed(study.settings.seed)
 data = study.data
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 diagram = pipeline(
     [
         None,
@@ -328,7 +329,8 @@ assert_close(normalise(eq_6(muted, hard)), normalise(eq_6(w, hard)))
 # %%
 published = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
 published = published.drop_duplicates(["method", "dataset", "boxes"])
-(100 * published.pivot_table("value", "method", ["boxes", "dataset"], sort=False)).round(1)
+printed = 100 * published.pivot_table("value", "method", ["boxes", "dataset"], sort=False)
+printed.round(1).fillna("–")
 
 # %% [markdown]
 # Attention raises NetVLAD and NetBoW in every column. It does not always help: on birds it *lowers*

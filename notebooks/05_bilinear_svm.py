@@ -37,7 +37,7 @@ seed = None
 output = None
 ranks = [1, 2, 4, 6, 8, 10, 20, 50]  # the full rank D is always added
 
-# %%
+# %% tags=["set-up"]
 import pandas as pd
 import torch
 from torch.testing import assert_close
@@ -157,7 +157,8 @@ layer = nn.BilinearPool(dim=8)
 assert_close(layer.unfold(layer(toy)), Z)
 assert_close(layer(toy) @ layer(toy).T, z @ z.T)
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 blocks = [
     Block("Image", kind="data"),
     Block("Backbone", "N descriptors\nof length D", "backbone"),

@@ -38,7 +38,7 @@ output = None
 sizes = [128, 512, 2048, 8192]  # values of the compact dimension d
 draws = 3  # random maps over which the error is averaged
 
-# %%
+# %% tags=["set-up"]
 from itertools import product
 
 import pandas as pd
@@ -246,7 +246,8 @@ millions.rename_axis("millions of multiplications")
 # After pooling, both methods take the signed root and scale to unit length, and an SVM follows,
 # just as in chapter 5.
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 blocks = [
     Block("Image", kind="data"),
     Block("Backbone", "N descriptors\nof length D", "backbone"),
@@ -326,6 +327,7 @@ changes = pd.DataFrame(
 )
 summary = pd.DataFrame(runs)[["method", "out_features", "head_megabytes"]].join(100 * changes)
 print(f"Full bilinear: {full.accuracy:.1%}, with a head of {full.head_megabytes:.3g} MB.")
+summary = summary.astype({"out_features": int}).set_index(["method", "out_features"])
 summary.rename(columns={"difference": "points against full"}).round(2)
 
 # %% [markdown]

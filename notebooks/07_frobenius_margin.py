@@ -39,7 +39,7 @@ seed = None
 output = None
 penalty_multiples = [0, 1, 30, 1000]  # the values of λ to try, as multiples of the default
 
-# %%
+# %% tags=["set-up"]
 import pandas as pd
 import torch
 from torch.testing import assert_close
@@ -290,7 +290,8 @@ for label in (+1, -1):  # at U = 0 the score is b, and both labels miss their ma
 # Form I filters every location, and then pools. Form II pools first, into an $m \times m$ Gram
 # matrix that all the classes share.
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 trunk = [
     Block("Image", kind="data"),
     Block("Backbone", "X: D × N", "backbone"),
@@ -468,7 +469,7 @@ for penalty in penalties:
 by_penalty = pd.DataFrame(rows)
 study.keep(by_penalty, "07_penalty")
 print(f"Random factors have an overlap of {overlap(torch.randn(factors.shape)):.3f}.")
-by_penalty
+by_penalty.set_index("penalty").round(3)
 
 # %%
 panels = figures.sources(data, by_penalty, records.recorded("07_penalty"))

@@ -37,7 +37,7 @@ output = None
 ranks = [2, 4, 8, 20]  # the sliders' positions; the grid adds a few between them
 projections = [10, 30, 100, 300]
 
-# %%
+# %% tags=["set-up"]
 import timeit
 
 import pandas as pd
@@ -80,7 +80,8 @@ study.show(figures.areas(counts, f"The weights of {C} classes, by area"), "08_op
 # same for every class. So the network gains one shared $1 \times 1$ convolution, and all that
 # follows it works with $m$ channels.
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 blocks = [
     Block("Descriptors", "x: length D", "data"),
     Block("Shared P", "Pᵀx: length m\nD × m weights", "learned"),

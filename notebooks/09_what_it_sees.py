@@ -34,7 +34,7 @@ examples = 4  # test images that get the two costly maps
 segments = None  # superpixels an image; None is 200 at the paper profile, and 30 otherwise
 shares = [0, 0.05, 0.1, 0.25, 0.5, 0.75]  # of the places, removed in the last experiment
 
-# %%
+# %% tags=["set-up"]
 import copy
 
 import numpy as np
@@ -122,7 +122,8 @@ assert_close(derived[best], nudged, rtol=1e-3, atol=1e-7)
 # Their Sec. 5.5 looks into the model at three depths: at the classifier's responses, at the
 # descriptors, and from outside, at the score alone.
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 figure = pipeline(
     [None, None, Block("1. Back-\nprojection", "gradient to I", "data")],
     [

@@ -38,7 +38,7 @@ width = 256  # principal axes that these backbones' descriptors are reduced to
 small_widths = [32, 64, 96]  # the candidates for a small head
 megabytes = 1.0  # the most that a small head may weigh
 
-# %%
+# %% tags=["set-up"]
 import matplotlib.pyplot as plt
 import pandas as pd
 import torch
@@ -52,7 +52,8 @@ from companion.methods import AUTO_OPTIONS, specify
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 figure = pipeline(
     [None, None, Block("Attention", "weights w", "learned")],
     [

@@ -37,7 +37,7 @@ device = None
 seed = None
 output = None
 
-# %%
+# %% tags=["set-up"]
 import numpy as np
 import pandas as pd
 from IPython.display import display
@@ -258,7 +258,7 @@ study.show(plots.accuracies(panels, kong), "11_kong_table2")
 
 # %%
 costs = records.published("kong", "Table 1").fillna({"note": ""})
-costs.pivot_table("value", ["method", "note"], "quantity", sort=False)
+costs.pivot_table("value", ["method", "note"], "quantity", sort=False).map("{:,g}".format)
 
 # %% [markdown]
 # Ours are the megabytes of each head as saved, for the run's own number of classes. Full bilinear

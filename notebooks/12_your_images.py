@@ -36,7 +36,7 @@ seed = None
 output = None
 candidates = ["gap", "lrbp", "auto"]  # the methods to choose among
 
-# %%
+# %% tags=["set-up"]
 import shutil
 import tempfile
 from pathlib import Path
@@ -110,7 +110,8 @@ pd.crosstab(data.table["label"], data.table["split"]).head(12)
 # measure it (exercise 2; Cawley and Talbot, 2010). `data.validation()` is a dataset made of the
 # training images alone, with a part of them in the role of the test split.
 
-# %%
+# %% tags=["diagram"] jupyter={"source_hidden": true}
+# The code of the diagram
 steps = [
     Block("Training\nimages", kind="data"),
     Block("Validation\nsplit", "four fifths\nand one fifth"),

@@ -57,7 +57,7 @@ def test_sliders_move_in_jupyterlab(page, lab, number, label):
     for figure in figures.all():
         for handle in figure.locator(".noUi-handle").all():
             move(handle, figure.locator("img"))
-    assert page.locator(".jp-InputPlaceholder").count() >= 3  # the solutions are still folded
+    assert page.locator(".jp-InputPlaceholder").count() >= 4  # three solutions and a diagram
 
 
 @pytest.fixture(scope="module")

@@ -103,7 +103,7 @@ def printed(paper: str, source: str, index: str = "method") -> pd.DataFrame:
     )
     table = rows.pivot_table("cell", index, "published", ", ".join, MISSING, sort=False)
     order = [f"{name}{box}" for box in (", boxes", "") for name in records.BENCHMARKS]
-    table = table.filter(order)
+    table = table.filter(order).rename_axis(index=None, columns="published, %")
     return table.rename(index=lambda name: f"{name:g}" if isinstance(name, float) else name)
 
 
@@ -122,8 +122,8 @@ def measured(
     """A column for each setting that ran any of `methods`: per cent and interval, or a size."""
     table = pd.DataFrame(
         {s.name: [_cell(s.select(method), quantity) for method in methods] for s in settings},
-        index=pd.Index(methods, name="method"),
-    )
+        index=methods,
+    ).rename_axis(columns="ours, %" if quantity == "accuracy" else None)
     return table.loc[:, (table != MISSING).any()]
 
 

@@ -15,7 +15,17 @@ from companion.book.chapters import resources
 from companion.errors import InputError
 
 TITLE = "Pooling Companion"
-PARTS = {"Chapters": ["notebooks/*.ipynb"], "Manual": ["docs/*.md", "data/*.md", "CHANGELOG.md"]}
+MANUAL = "your-images", "commands", "methods", "parameters", "reproducing", "performance", "*"
+PARTS = {
+    "Chapters": ["notebooks/*.ipynb"],
+    "Manual": [*(f"docs/{name}.md" for name in MANUAL), "data/*.md", "CHANGELOG.md"],
+}
+FOLDED = {  # by a cell's tag
+    "parameters": ("hide-cell", "the parameters"),
+    "set-up": ("hide-cell", "the imports"),
+    "diagram": ("hide-input", "the diagram's code"),
+    "solution": ("hide-cell", "the solution"),
+}
 API = ("companion", "companion.nn", "companion.book")
 
 CONFIG = {
@@ -65,7 +75,10 @@ def contents() -> dict[str, list[str]]:
         for heading, patterns in PARTS.items()
     }
     return {
-        heading: [path.relative_to(resources()).with_suffix("").as_posix() for path in paths]
+        heading: [
+            path.relative_to(resources()).with_suffix("").as_posix()
+            for path in dict.fromkeys(paths)
+        ]
         for heading, paths in parts.items()
     }
 
@@ -100,11 +113,11 @@ def _adapt_notebook(text: str) -> str:
         alts = [picture["alt"] for picture in pictures if "alt" in picture]
         options = metadata.setdefault("mystnb", {})
         options["image"] = {"alt": ". ".join(alts)}
-        for tag, subject in [("solution", "the solution"), ("parameters", "the parameters")]:
-            if tag in metadata.get("tags", ()):
-                metadata["tags"].append("hide-cell")
-                options["code_prompt_show"] = f"Show {subject}"
-                options["code_prompt_hide"] = f"Hide {subject}"
+        for tag in FOLDED.keys() & metadata.get("tags", ()):
+            fold, subject = FOLDED[tag]
+            metadata["tags"].append(fold)
+            options["code_prompt_show"] = f"Show {subject}"
+            options["code_prompt_hide"] = f"Hide {subject}"
     return json.dumps(notebook)
 
 
