@@ -63,6 +63,7 @@ COMMON: dict[str, Any] = {
     "rate": 1.0,  # scales every rate
     "backbone_rate": None,  # in place of the recipe's
     "svm_c": 10.0,
+    "svm_loss": "hinge",
 }
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
 AUTO_OPTIONS = {
@@ -70,6 +71,7 @@ AUTO_OPTIONS = {
     "signed_root": False,
     "class_token": True,
     "token_attention": 5.0,
+    "svm_loss": "squares",
     "reduce": 256,
 }
 
@@ -78,6 +80,7 @@ CHOICES = {
     "resize": ("crop", "squash"),
     "recipe": ("default", "paper"),
     "loss": ("hinge", "softmax"),
+    "svm_loss": ("hinge", "squares"),
     "normalize": ("pooled", "descriptors", "none"),
 }
 SWITCHES = ("relu", "attention_relu", "class_token", "matrix_sqrt", "signed_root")

@@ -15,13 +15,17 @@ from companion.embeddings import Embeddings
 from companion.runtime import progress
 
 
-def kernel(vectors: Embeddings) -> NDArray[np.float64]:
-    """All inner products of the centred vectors. A shift changes only an SVM's bias."""
+def kernel(vectors: Embeddings, exact: bool = False) -> NDArray[np.float64]:
+    """All inner products of the centred vectors. A shift changes only an SVM's bias.
+
+    They are rounded to the vectors' own precision, unless they must be `exact` to float32.
+    """
     products = np.empty((vectors.count, vectors.count))
     for rows, block in progress(vectors.blocks(), "Kernel"):
+        block = block.float() if exact else block
         products[rows, rows] = (block @ block.T).float().cpu().numpy()
         for columns, other in vectors.blocks(stop=rows.start):
-            products[rows, columns] = (block @ other.T).float().cpu().numpy()
+            products[rows, columns] = (block @ other.to(block).T).float().cpu().numpy()
             products[columns, rows] = products[rows, columns].T
     return products
 
@@ -45,6 +49,22 @@ def solve(
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # libsvm releases the GIL
         list(progress(pool.map(one, range(classes)), "SVMs", classes))
+    return duals, biases
+
+
+def solve_squares(
+    products: NDArray, targets: NDArray, classes: int, c: float, seen: NDArray
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """`solve` with (1 − y · score)² in place of the hinge: one linear system for all classes."""
+    from scipy import linalg
+
+    rows, duals = np.flatnonzero(seen), np.zeros((classes, len(targets)))
+    system = products[np.ix_(rows, rows)]
+    system[np.diag_indices(len(rows))] += 1 / (2 * c)
+    sides = np.column_stack([2 * np.eye(classes)[targets[rows]] - 1, np.ones(len(rows))])
+    solved = linalg.lu_solve(linalg.lu_factor(system.T, overwrite_a=True), sides)
+    biases = solved[:, :-1].sum(0) / solved[:, -1].sum()  # which makes each class's duals sum to 0
+    duals[:, rows] = solved[:, :-1].T - np.outer(biases, solved[:, -1])
     return duals, biases
 
 

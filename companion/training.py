@@ -156,15 +156,17 @@ class Run:
     def _solve_svm(self, stage: Stage) -> None:
         model, train, held = self.model, ~self.val, self._held_out(stage)
         vectors = model.embeddings(self.features, self.rows)
-        products = svm.kernel(vectors)
+        squares = model.spec.options["svm_loss"] == "squares"
+        # A linear system magnifies the rounding of a kernel of low rank, where a hinge does not.
+        products, solve = svm.kernel(vectors, squares), svm.solve_squares if squares else svm.solve
         self._require_finite(products.trace(), stage)
         problem = products, self.targets, len(model.classes), model.spec.options["svm_c"]
-        duals, biases = svm.solve(*problem, seen=~held)
+        duals, biases = solve(*problem, seen=~held)
         checked = None
         if held.any():
             checked = self._calibrate(torch.from_numpy(products[held] @ duals.T + biases), held)
         if (held & train).any():  # the final SVM learns from these too
-            duals, biases = svm.solve(*problem, seen=train)
+            duals, biases = solve(*problem, seen=train)
         assert model.head.classifier is not None
         weight, bias = svm.primal(vectors, duals, biases)
         model.head.classifier.load_state_dict({"weight": weight, "bias": bias})
@@ -172,7 +174,9 @@ class Run:
         scores = torch.from_numpy(products @ duals.T + biases)[train]
         truth = torch.from_numpy(self.targets[train])
         accuracy = (scores.argmax(1) == truth).double().mean().item()
-        self._log(stage, 0, frobenius_hinge(scores, truth).item(), accuracy, checked)
+        misses = 2 * F.one_hot(truth, len(model.classes)) - 1 - scores
+        loss = misses.square().sum(1).mean() if squares else frobenius_hinge(scores, truth)
+        self._log(stage, 0, loss.item(), accuracy, checked)
 
     def _descend(self, index: int, first: int, optimizer: tuple[dict, dict]) -> None:
         model, stage = self.model, self.stages[index]

@@ -44,7 +44,7 @@ import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, nn
+from companion import book, nn, svm
 from companion.book import records, scoreboard, vlad_figures
 from companion.book.diagrams import Block, pipeline
 from companion.methods import AUTO_OPTIONS, specify
@@ -259,6 +259,41 @@ study.show(figure, "10_token_attention")
 # These are DINOv2's weights for random test images, each map scaled to its own maximum. Nothing
 # was trained to make them. Compare them with [chapter 3](03_attention.ipynb)'s, on the same images.
 #
+# ### Squares in place of the hinge
+#
+# [Chapter 5](05_bilinear_svm.ipynb)'s SVMs are trained one class at a time and then compared, yet
+# nothing puts their scores on one scale: each rests on its own few support vectors. Charge
+# $(y_n - \theta^\top z_n - b)^2$ in place of the hinge, and every image counts for every class.
+# With weight $\kappa$ on that loss, as before, the gradients vanish where
+#
+# $$
+# \theta = \sum_n \gamma_n z_n, \qquad \sum_n \gamma_n = 0, \qquad
+# \gamma_n = 2 \kappa \, (y_n - \theta^\top z_n - b),
+# $$
+#
+# the last being just a name for the scaled residual. Put the first into it, and call the kernel
+# $\Gamma_{n n'} = z_n^\top z_{n'}$. What is left is linear in $\gamma$ and $b$:
+#
+# $$
+# \Big( \Gamma + \frac{I}{2 \kappa} \Big) \gamma + b \, \mathbf{1} = y, \qquad
+# \mathbf{1}^\top \gamma = 0.
+# $$
+#
+# This is ridge regression, or the *least-squares SVM* (`svm_loss="squares"`). The matrix is the
+# same for every class, so one factorisation serves them all.
+
+# %%
+z, labels, kappa = torch.randn(12, 30, dtype=torch.float64), torch.arange(12) % 3, 10.0
+everyone = torch.ones(12, dtype=torch.bool).numpy()
+gamma, b = svm.solve_squares((z @ z.T).numpy(), labels.numpy(), 3, kappa, everyone)
+
+theta = (torch.tensor(gamma[0]) @ z).requires_grad_()
+bias, y = torch.tensor(b[0], requires_grad=True), 2.0 * (labels == 0) - 1
+objective = theta @ theta / 2 + kappa * (y - z @ theta - bias).square().sum()
+for slope in torch.autograd.grad(objective, [theta, bias]):
+    assert_close(slope, torch.zeros_like(slope))
+
+# %% [markdown]
 # ### Putting it together
 #
 # Two details remain. The pooled matrix grows as $D^2$, so `reduce=m` first projects the descriptors
@@ -322,7 +357,7 @@ study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(modern)), liv
 # %%
 auto = specify(study.data, "auto")
 print(f"{auto.method} on {auto.backbone} at {auto.image_size} px")
-pd.Series(auto.options, name="value", dtype=object).rename_axis("option").to_frame().T
+pd.Series(AUTO_OPTIONS, name="value", dtype=object).to_frame().T
 
 # %% [markdown]
 # ## On photographs
@@ -388,6 +423,8 @@ assert_close((along / against).log().item(), 2.0 * beta)
 # - T.-Y. Lin and S. Maji. *Improved bilinear pooling with CNNs.* BMVC 2017.
 # - P. Li, J. Xie, Q. Wang and Z. Gao. *Towards faster training of global covariance pooling
 #   networks by iterative matrix square root normalization.* CVPR 2018.
+# - J. A. K. Suykens and J. Vandewalle. *Least squares support vector machine classifiers.* Neural
+#   Processing Letters 9, 1999.
 # - N. J. Higham. *Functions of Matrices: Theory and Computation.* SIAM, 2008.
 # - Z. Liu et al. *A ConvNet for the 2020s.* CVPR 2022.
 # - M. Oquab et al. *DINOv2: learning robust visual features without supervision.* TMLR 2024.

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import RidgeClassifier
 from sklearn.svm import SVC
 from torch.testing import assert_close
 
@@ -76,3 +77,21 @@ def test_the_grid_equals_rebuilding_and_rescoring_each_cell():
         assert (
             cell.megabytes == 4 * (32 * cell.projection + 4 * cell.rank * cell.projection + 4) / 1e6
         )
+
+
+def test_the_squared_loss_is_scikit_learns_ridge_classifier():
+    random = np.random.default_rng(0)
+    z, targets, seen = random.normal(size=(40, 7)), np.arange(40) % 4, np.arange(40) % 5 > 0
+    duals, biases = svm.solve_squares(z @ z.T, targets, 4, 10, seen)
+    ridge = RidgeClassifier(alpha=1 / 20).fit(z[seen], targets[seen])
+    np.testing.assert_allclose(duals @ z, ridge.coef_, atol=1e-8)
+    np.testing.assert_allclose(biases, ridge.intercept_, atol=1e-8)
+
+
+def test_a_fit_with_squares_is_ridge_on_the_pooled_vectors(weaves):
+    options = {"backbone": "resnet18", "image_size": 64, "reduce": 8, "precision": "bfloat16"}
+    model = companion.fit(weaves, "gap", svm_loss="squares", **options)
+    z = torch.cat(list(model.embed(model.cached(weaves.train)))).cpu().numpy()
+    ridge = RidgeClassifier(alpha=1 / 20).fit(z, weaves.train["target"])
+    found = model.raw_scores(model.cached(weaves.train))
+    np.testing.assert_allclose(found, ridge.decision_function(z), atol=0.02)

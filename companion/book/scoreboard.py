@@ -16,7 +16,7 @@ from companion.book.ledger import Setting
 from companion.book.theme import color
 from companion.methods import AUTO, AUTO_OPTIONS, default_options
 
-BEYOND = {"matrix_sqrt", "signed_root", "class_token", "token_attention", "reduce"}
+BEYOND = {"matrix_sqrt", "signed_root", "class_token", "token_attention", "svm_loss", "reduce"}
 TINTS = {ledger.HOLDS: "#CCDDAA", ledger.FAILS: "#FFCCCC", ledger.UNDECIDED: "#EEEEBB"}
 MISSING = "–"
 
@@ -36,13 +36,14 @@ def _label(method: str, options: dict[str, Any]) -> str:
 def gains(table: pd.DataFrame) -> pd.DataFrame:
     """Each frozen run's paired gain over the linear probe of the same backbone, size and images.
 
-    Of the papers' own backbone, only the second-order runs of chapter 10 are kept.
+    Of several probes, the best counts. Of the papers' own backbone, only the second-order runs of
+    chapter 10 are kept.
     """
     short, found = {name: key for key, name in BACKBONES.items()}, []
     table = table[(table["tune"] == "head") & table["flip"] & (table["seed"] == 0)]
     keys = ["backbone", "image_size", "dataset", "boxes", "resize", "train", "test"]
     for (backbone, size, *_), rows in table.groupby(keys, sort=False):
-        probes = rows[rows["method"] == "probe"]
+        probes = rows[rows["method"] == "probe"].sort_values("accuracy", kind="stable")
         if probes.empty:
             continue
         probe = probes.iloc[-1]
