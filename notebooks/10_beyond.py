@@ -371,8 +371,14 @@ recorded = {run: scoreboard.gains(table) for run, table in records.recorded().it
 for run, table in recorded.items():
     if len(table):
         study.show(scoreboard.over_the_probe(table, f"Recorded: {run}"), f"10_recorded_{run}")
-if not any(map(len, recorded.values())):
-    print("No recorded run has a probe to compare with.")
+
+# %% [markdown]
+# The last figure puts the whole book on one page: what each head costs, and what it scores on the
+# birds. An accuracy there is uncertain by about two points each way.
+
+# %%
+birds = records.recorded()["CUB-50"]
+study.show(scoreboard.sizes(birds, "Recorded: CUB-50, frozen backbones"), "10_sizes")
 
 # %% [markdown]
 # ## What we learned

@@ -18,7 +18,8 @@
 # - **Published** figures are the papers', from `data/published.csv`. Those behind Kong and
 #   Fowlkes's plots come from their released code.
 # - **Recorded** figures come from this package's runs on photographs, kept in `data/results/`.
-#   CUB-50 is the first 50 of CUB's 200 species, which is an easier task than the papers'.
+#   CUB-50 is the first 50 of CUB's 200 species, which is an easier task than the papers'. (The
+#   runs on Cars-224 use a modern backbone alone, and are in [chapter 10](10_beyond.ipynb).)
 # - **Live** figures are computed as this notebook runs. On the default `specimens`, which are
 #   synthetic, they show how a verdict is reached and decide nothing about the papers.
 

@@ -63,6 +63,8 @@ def settings(
 
     `tables` describe a bilinear model, and go to the first setting that has one.
     """
+    if table.empty:
+        return
     table = table.reindex(columns=table.columns.union(["epochs", "reduce"]))
     # Kong's FC baseline has a size of its own, and is still compared with the others.
     size = table["image_size"].where(table["method"] != "fc", table["image_size"].max())

@@ -89,6 +89,27 @@ def over_the_probe(table: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
+def sizes(table: pd.DataFrame, title: str) -> Figure:
+    """Accuracy against the size of the head, on frozen backbones: the papers' methods and auto."""
+    methods = "gap", "attention", "netvlad", "att-netvlad", "fisher", "bilinear", "sketch", "lrbp"
+    papers = pd.concat([records.select(table, method).tail(1) for method in methods])
+    modern = gains(table[table["backbone"] == BACKBONES[str(AUTO["backbone"])]])
+    modern = modern[modern["model"].str.match("probe|auto")]
+    figure, ax = plt.subplots(figsize=(7.5, 4))
+    for marker, rows in (("o", papers.assign(model=papers["method"])), ("s", modern)):
+        for row in rows.to_dict("records"):
+            place = row["head_megabytes"], 100 * row["accuracy"]
+            ax.plot(*place, marker, color=color(row["method"]))
+            label = row["model"].replace("auto's head, reduce=256", "auto").partition(", svm")[0]
+            ax.annotate(label, place, (6, 0), textcoords="offset points", va="center", fontsize=8)
+    ax.plot([], [], "s", color="0.4", label=f"on {', '.join(modern['backbone'].unique())}")
+    ax.plot([], [], "o", color="0.4", label=f"on vgg16, {papers['image_size'].max()} px")
+    ax.set(xscale="log", xlabel="size of the head, MB", ylabel="test accuracy, %", title=title)
+    ax.margins(x=0.1, y=0.1)
+    ax.legend(loc="lower right")
+    return figure
+
+
 def printed(paper: str, source: str, index: str = "method") -> pd.DataFrame:
     """A published table's accuracies in per cent, with a column for each dataset."""
     rows = records.published(paper, source).query("quantity == 'accuracy'")

@@ -51,10 +51,14 @@ def panels(
     """
     found = {records.live_title(data): live}
     for run, table in records.recorded(name or "results").items():
-        if name is None:
-            rows = pd.concat([records.select(table, method) for method in live["method"]])
-            table = rows.sort_values("image_size").drop_duplicates("method", keep="last")
-        found[f"Recorded: {run}" + ("" if name else ", frozen VGG-16")] = table
+        if name:
+            found[f"Recorded: {run}"] = table
+            continue
+        for tune, words in {"head": "frozen VGG-16", "last-block": "conv5 tuned"}.items():
+            rows = pd.concat([records.select(table, m, tune=tune) for m in live["method"]])
+            rows = rows.sort_values("image_size").drop_duplicates("method", keep="last")
+            if len(rows) > 1:  # one alone compares with nothing
+                found[f"Recorded: {run}, {words}"] = rows
     published = published[published["quantity"] == "accuracy"]
     for dataset, boxes in [(data.name, data.boxes), ("cub", False)]:
         rows = published[(published["dataset"] == dataset) & (published["boxes"].eq(True) == boxes)]
