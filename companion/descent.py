@@ -1,8 +1,5 @@
 """The gradient loop: one stage, an epoch at a time, wherever its batches come from."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,7 +10,6 @@ from companion.features import Features, Rows, chunks
 from companion.model import Model
 from companion.nn import LowRankBilinear, frobenius_hinge
 from companion.recipes import Stage
-from companion.replay import Replayed
 from companion.runtime import progress, share, sum_across
 
 PLAIN = (0.0, 1.0, 0.0, 0.0)  # an image's four draws (flip, side, x, y) that leave it as it is
@@ -80,16 +76,6 @@ class Objective:
         return loss, (scores.argmax(1) == targets).sum()
 
 
-def _accumulate(
-    objective: Objective, scaler: torch.GradScaler, totals: Tensor, *inputs: Tensor
-) -> None:
-    """Add some images' gradient to that of their batch, and their loss and hits to `totals`."""
-    start, targets, portion = inputs
-    loss, right = objective(start, targets)
-    scaler.scale(loss * portion).backward()
-    totals += torch.stack([loss.detach() * len(start), right])
-
-
 class Descent:
     """A stage's optimiser, and the step that it repeats."""
 
@@ -102,7 +88,7 @@ class Descent:
         self.parameters = [p.requires_grad_() for name in stage.rates for p in parts[name]]
         self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
         for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
-            parameter.grad = gradient  # always the same memory, which a replayed step writes to
+            parameter.grad = gradient  # even in a process that a last, short batch leaves idle
         groups = [{"params": parts[name], "lr": rate} for name, rate in stage.rates.items()]
         shared: dict = {"weight_decay": stage.weight_decay, "fused": True}
         self.optimizer = (
@@ -110,17 +96,10 @@ class Descent:
             if stage.solver == "adam"
             else torch.optim.SGD(groups, momentum=0.9, **shared)
         )
-        device, whole = self.runtime.device, model.spec.tune == "all"
-        self.scaler = torch.GradScaler(device.type, enabled=self.runtime.dtype == torch.float16)
-        self.totals = torch.zeros(2, device=device)  # read once an epoch, so that no step waits
-        self.accumulate: Callable[..., None] = partial(
-            _accumulate, self.objective, self.scaler, self.totals
-        )
-        # A whole backbone's activations are large, so a batch goes through it in pieces. It also
-        # keeps a GPU busy by itself, and a recording would hold those activations a second time.
-        self.piece = features.batch if whole else stage.batch
-        if device.type == "cuda" and not whole:
-            self.accumulate = Replayed(self.accumulate, device)
+        half = self.runtime.dtype == torch.float16
+        self.scaler = torch.GradScaler(self.runtime.device.type, enabled=half)
+        # A whole backbone's activations are large, so a batch goes through it in pieces.
+        self.piece = features.batch if model.spec.tune == "all" else stage.batch
 
     def epoch(self, number: int, positions: Rows, random: np.random.Generator) -> list[float]:
         """One pass over `positions`; gives the mean loss and the accuracy along the way.
@@ -130,7 +109,7 @@ class Descent:
         """
         draws = random.random((len(self.objective.rows), 4))
         batches = chunks(random.permutation(positions), self.stage.batch)
-        self.totals.zero_()
+        totals = torch.zeros(2, device=self.runtime.device)  # read once: no wait each step
         for step, batch in enumerate(progress(batches, f"Epoch {number + 1}")):
             decay = self.stage.decay(number + step / len(batches))
             for group, rate in zip(
@@ -138,14 +117,15 @@ class Descent:
             ):
                 group["lr"] = rate * decay
             for piece in chunks(batch[share()], self.piece):
-                portion = self.runtime.send(len(piece) / len(batch))
-                self.accumulate(*self.objective.inputs(piece, draws[piece]), portion)
+                loss, right = self.objective(*self.objective.inputs(piece, draws[piece]))
+                self.scaler.scale(loss * (len(piece) / len(batch))).backward()
+                totals += torch.stack([loss.detach() * len(piece), right])
             sum_across(self.gradients)
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad(set_to_none=False)
-        sum_across([self.totals])
-        return (self.totals / len(positions)).tolist()
+        sum_across([totals])
+        return (totals / len(positions)).tolist()
 
     @torch.no_grad()
     def scores(self, positions: Rows) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import companion
-from companion import descent, files, training
+from companion import files, training
 from companion.features import Features
 from companion.runtime import Runtime
 
@@ -44,25 +44,6 @@ def test_short_epochs_are_not_each_written_out(weaves, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "SAVE_EVERY", 1e9)
     companion.fit(weaves, "lrbp", epochs=3, checkpoints=tmp_path, **SMALL)
     assert written == [0, 0]  # the end of each stage
-
-
-@needs_cuda
-@pytest.mark.parametrize("precision", ["float32", "float16"])
-@pytest.mark.parametrize(
-    ("method", "tune"), [("att-netvlad", "head"), ("att-gap", "last-block"), ("lrbp", "head")]
-)
-def test_a_replayed_step_learns_what_a_launched_one_does(
-    weaves, monkeypatch, method, tune, precision
-):
-    options = SMALL | {"tune": tune, "epochs": 8, "precision": precision}
-    replay, replays = torch.cuda.CUDAGraph.replay, []
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(1) or replay(g))
-    replayed = companion.fit(weaves, method, **options)
-    assert replays
-    monkeypatch.setattr(descent, "Replayed", lambda work, _: work)
-    launched = companion.fit(weaves, method, **options)
-    losses = [model.history["loss"].to_numpy() for model in (replayed, launched)]
-    assert_close(*losses, rtol=0.02, atol=1e-3)
 
 
 @needs_cuda
