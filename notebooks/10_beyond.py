@@ -373,6 +373,10 @@ for run, table in recorded.items():
         study.show(scoreboard.over_the_probe(table, f"Recorded: {run}"), f"10_recorded_{run}")
 
 # %% [markdown]
+# The answer depends on the task. Among cars, pooling the patches halves the probe's errors. Among
+# these birds the class token already holds what the patches could add, and no pooling beats it.
+# On VGG-16, learned attention lowers the accuracy of both second-order methods.
+#
 # The last figure puts the whole book on one page: what each head costs, and what it scores on the
 # birds. An accuracy there is uncertain by about two points each way.
 
