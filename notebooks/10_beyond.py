@@ -363,8 +363,8 @@ pd.Series(AUTO_OPTIONS, name="value", dtype=object).to_frame().T
 # ## On photographs
 #
 # These are the runs recorded in `data/results/`, drawn in the same way, all with frozen backbones.
-# ConvNeXt and VGG-16 were pretrained on ImageNet, which shares some photographs with CUB's test set
-# and so may flatter their accuracy there.
+# VGG-16 was pretrained on ImageNet, which shares some photographs with CUB's test set and so may
+# flatter its accuracy there. Where a dataset has several probes, the best one is shown.
 
 # %%
 recorded = {run: scoreboard.gains(table) for run, table in records.recorded().items()}
@@ -374,7 +374,7 @@ for run, table in recorded.items():
 
 # %% [markdown]
 # The answer depends on the task. Among cars, pooling the patches halves the probe's errors. Among
-# these birds the class token already holds what the patches could add, and no pooling beats it.
+# these birds, no pooling that we tried on DINOv2 beats its class token alone.
 # On VGG-16, learned attention lowers the accuracy of both second-order methods.
 #
 # The last figure puts the whole book on one page: what each head costs, and what it scores on the

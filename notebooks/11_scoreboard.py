@@ -180,16 +180,21 @@ pd.DataFrame(rules, index=[ledger.HOLDS, ledger.FAILS]).T
 #
 # ## The ledger
 #
-# `published` is the paper's figure on the nearest of its benchmarks, where it gives one.
+# `published` is the paper's figure on the nearest of its benchmarks, where it gives one. Claims
+# that were not run are left out.
 
 # %%
 nearest = {setting.name: setting.dataset for setting in settings}
 for rows in ledgers:
     name = rows["setting"].iloc[0]
     print(f"{name} (published figures: {nearest[name]})")
-    display(scoreboard.readable(rows))
+    display(scoreboard.readable(rows[rows["verdict"] != ledger.NOT_RUN]))
 
 # %% [markdown]
+# The recorded pair with a tuned last block is our nearest test of Nakka and Salzmann's main claim,
+# and it shows no gain from attention. But it follows our recipe and not theirs: 20 epochs in place
+# of 70, at rates that we did not validate, and with an SVM at the end.
+#
 # The intervals cover the draw of test images and nothing else. Another seed would move each figure
 # too, and among this many 95% intervals an occasional miss is to be expected. They also count every
 # image alike, even on MIT Indoor, whose accuracy is a mean over classes. The papers give single
