@@ -128,14 +128,13 @@ def explain(
     target = None if label is None else class_index(model, label)
     image = read_view(path, crop, model.backbone.size, model.spec.resize)
     (views,) = model.features(pd.DataFrame({"path": [str(path)], "crop": [crop]})).stream([0, 1])
-    probabilities = (head.classify(model.pool(views))[0] / head.temperature).softmax(0)
+    described = model.describe(views)
+    probabilities = (head.classify(model.pool(described))[0] / head.temperature).softmax(0)
     target = int(probabilities.argmax()) if target is None else target
 
     if head.token_alone or model.spec.method in ("fc", "fc-conv"):
         raised, x = _inside(model, image, target)
     else:
-        with model.runtime.autocast():
-            described = [model.backbone.tail(hidden) for hidden in views]
         raised = torch.cat([evidence(head, x.float(), token, target) for x, token in described])
         x = described[0][0].float()
     weights = head.attend(x)[1]

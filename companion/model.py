@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from companion.explain import Explanation
 
 Paths = str | Path | Iterable[str | Path]
+Described = list[tuple[Tensor, Tensor | None]]
 
 
 class Model(nn.Module):
@@ -88,12 +89,17 @@ class Model(nn.Module):
     ) -> Iterator[Tensor]:
         """Pooled vectors [B, F], batch by batch: the mean of each image's and its mirror's."""
         for views in features.stream([0, 1] if flip else [0], rows):
-            yield self.pool(views)
+            yield self.pool(self.describe(views))
 
-    def pool(self, views: list[Tensor]) -> Tensor:
-        """The mean pooled vector [B, F] of one or two views, as the trunk gives them."""
+    def describe(self, views: list[Tensor]) -> Described:
+        """The descriptors and class token of each view, from what the trunk gave."""
         with self.runtime.autocast():
-            pooled = [self.head.pool(*self.backbone.tail(hidden)) for hidden in views]
+            return [self.backbone.tail(hidden) for hidden in views]
+
+    def pool(self, described: Described) -> Tensor:
+        """The mean pooled vector [B, F] of the one or two views that `describe` gave."""
+        with self.runtime.autocast():
+            pooled = [self.head.pool(x, token) for x, token in described]
         return pooled[0].lerp_(pooled[-1], 0.5)
 
     def embeddings(self, features: Features, rows: Rows) -> Embeddings:
