@@ -166,3 +166,8 @@ def test_both_papers_own_recipes_are_one_setting_and_no_variant_joins_it():
         "Set, papers' recipes, 448 px": [0, 1, 2],
         "Set, papers' recipes, 448 px, 20 epochs": [3],
     }
+
+
+def test_a_row_of_someones_own_pooling_does_not_stop_the_ledger():
+    runs = [run("netvlad", 1600), run("att-netvlad", 1650), run("gap", 9) | {"method": "power"}]
+    assert verdicts(*runs).loc["Attention improves VLAD", "verdict"] == HOLDS

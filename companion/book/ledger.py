@@ -70,9 +70,9 @@ def settings(
     size = table["image_size"].where(table["method"] != "fc", table["image_size"].max())
     # Each paper's recipe has its own cut and view, and Table 4 its own length. No claim compares
     # across those, so together they are one setting.
-    usual = table["method"].str.removeprefix("att-").map(lambda m: PAPERS[METHODS[m].paper])
-    own = table["recipe"] == "paper"
-    own &= (table["tune"] == usual.str.get("tune")) & (table["resize"] == usual.str.get("resize"))
+    pooling, own = table["method"].str.removeprefix("att-"), table["recipe"] == "paper"
+    for key in ("tune", "resize"):
+        own &= table[key] == pooling.map({m: PAPERS[row.paper][key] for m, row in METHODS.items()})
     short = own & ~table["flip"] & (table["epochs"] == TABLE_4_EPOCHS)
     shared = table.assign(
         tune=table["tune"].mask(own, "paper").map(list(TUNES).index),

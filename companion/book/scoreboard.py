@@ -16,7 +16,6 @@ from companion.book.ledger import Setting
 from companion.book.theme import color
 from companion.methods import AUTO, AUTO_OPTIONS, default_options
 
-BEYOND = {"matrix_sqrt", "signed_root", "class_token", "token_attention", "svm_loss", "reduce"}
 TINTS = {ledger.HOLDS: "#CCDDAA", ledger.FAILS: "#FFCCCC", ledger.UNDECIDED: "#EEEEBB"}
 MISSING = "–"
 
@@ -51,7 +50,9 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
         for row in pd.concat([probes.tail(1), others]).to_dict("records"):
             defaults = default_options(row["method"]).items()
             changed = {k: row[k] for k, v in defaults if pd.notna(row.get(k)) and row[k] != v}
-            ours = row["method"].endswith(("probe", "bilinear", "lrbp")) and set(changed) <= BEYOND
+            ours = row["method"].endswith(("probe", "bilinear", "lrbp")) and set(changed) <= set(
+                AUTO_OPTIONS
+            )
             if ours or backbone != BACKBONES["vgg16"]:
                 found.append(
                     {"backbone": f"{short.get(backbone, backbone)}, {size} px"}
