@@ -1,6 +1,5 @@
 """Whole jobs on VGG-16, against the plain float32 PyTorch scripts that a good engineer writes."""
 
-import argparse
 import copy
 import os
 import tempfile
@@ -23,6 +22,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 import companion
+from benchmarks import inputs
 from benchmarks.timing import Comparison, close, compare
 from companion import lowrank, results, runtime
 from companion.backbones import fetch_weights
@@ -202,19 +202,13 @@ JOBS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dataset", default="specimens")
-    parser.add_argument("--root")
-    parser.add_argument("--num-classes", type=int, default=10)
-    parser.add_argument("--per-class", type=int, default=20)
+    parser = inputs.parser(__doc__, num_classes=10, per_class=20)
     parser.add_argument("--image-size", type=int, default=224)
     parser.add_argument("--precision", help="ours; float32 shows how much half precision gives")
     parser.add_argument("--only", nargs="+", choices=list(JOBS), default=list(JOBS))
     parser.add_argument("--repeats", type=int, default=0, help="0 times the first run alone")
     args = parser.parse_args(argv)
-    data = companion.load_dataset(
-        args.dataset, args.root, args.num_classes, per_class=args.per_class
-    )
+    data = inputs.load(args)
     plain = Plain(args.image_size, runtime.choose().device, args.repeats)
     print(data)
     for name in args.only:

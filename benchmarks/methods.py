@@ -1,11 +1,11 @@
 """Seconds for every method and visualisation on a warm cache, to show any that is out of line."""
 
-import argparse
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import companion
+from benchmarks import inputs
 from companion import localisation
 from companion.methods import method_names
 
@@ -16,14 +16,11 @@ def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dataset", default="specimens")
-    parser.add_argument("--root")
-    parser.add_argument("--num-classes", type=int)
+    parser = inputs.parser(__doc__)
     parser.add_argument("--image-size", type=int, default=224)
     parser.add_argument("--only", nargs="+", choices=method_names(), default=method_names())
     args = parser.parse_args(argv)
-    data = companion.load_dataset(args.dataset, args.root, args.num_classes)
+    data = inputs.load(args)
     companion.fit(data, "gap", image_size=args.image_size).score(data)  # fills the cache
     print(f"{data}\n{'':<20}{'fit':>8}{'score':>8}{'explain':>8}")
     for method in args.only:
