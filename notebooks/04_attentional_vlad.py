@@ -42,7 +42,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import plots, records
+from companion.book import ledger, plots, records
 from companion.book import vlad_figures as figures
 from companion.book.diagrams import Block, pipeline
 from companion.explain import as_map
@@ -293,8 +293,7 @@ geometry = pd.DataFrame(
     for name, cosine in cosines.items()
 )
 study.keep(geometry, "04_geometry")
-recorded = {f"Recorded: {run}": table for run, table in records.recorded("04_geometry").items()}
-tables = {records.live_title(data): geometry} | recorded
+tables = records.sources(data, geometry, records.recorded("04_geometry"))
 pd.concat({title: table.set_index("weights") for title, table in tables.items()}).round(3)
 
 # %% [markdown]
@@ -375,7 +374,8 @@ for lead in leads.dropna().itertuples():
 # directly.
 
 # %%
-schedule = {"epochs": study.settings.epochs or 20} if study.settings.profile == "paper" else {}
+short = study.settings.epochs or ledger.TABLE_4_EPOCHS
+schedule = {"epochs": short} if study.settings.profile == "paper" else {}
 sweep, maps = [], {}
 for value in sorted(set(attention_weights)):
     options = {"attention_weight": value, **schedule}

@@ -394,7 +394,7 @@ spectrum = pd.DataFrame(
 study.keep(spectrum, "05_spectrum")
 
 paper = figures.published("Fig 2", "eigenvalue").rename(columns={"eigenvalue": "mean"})
-panels = figures.sources(data, spectrum, records.recorded("05_spectrum"), paper)
+panels = records.sources(data, spectrum, records.recorded("05_spectrum"), paper)
 study.show(figures.spectra(panels), "05_spectrum")
 
 # %%
@@ -443,7 +443,7 @@ by_rank = lowrank.grid(model, data, tried)
 study.keep(by_rank, "05_ranks")
 
 paper = figures.published("Fig 3", "accuracy")
-panels = figures.sources(data, by_rank, records.recorded("05_ranks"), paper)
+panels = records.sources(data, by_rank, records.recorded("05_ranks"), paper)
 study.show(figures.rank_curves(panels), "05_ranks")
 
 # %%

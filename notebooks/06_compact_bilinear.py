@@ -317,7 +317,7 @@ for name, table in records.recorded().items():
 
 paper = figures.published("Table 2", "accuracy").assign(out_features=8192)
 paper = paper[paper["method"].isin([*layers, "bilinear"])]
-panels = figures.sources(data, live, recorded, paper)
+panels = records.sources(data, live, recorded, paper)
 study.show(figures.compact_curves(panels), "06_accuracy")
 
 # %%

@@ -472,7 +472,7 @@ print(f"Random factors have an overlap of {overlap(torch.randn(factors.shape)):.
 by_penalty.set_index("penalty").round(3)
 
 # %%
-panels = figures.sources(data, by_penalty, records.recorded("07_penalty"))
+panels = records.sources(data, by_penalty, records.recorded("07_penalty"))
 study.show(figures.penalty_curves(panels), "07_penalties")
 
 # %% [markdown]

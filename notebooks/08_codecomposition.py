@@ -204,7 +204,7 @@ study.keep(grid, "08_grid")
 
 print(data)
 recorded = records.recorded("08_grid")
-study.show(figures.grid_maps(figures.sources(data, grid, recorded)), "08_grid")
+study.show(figures.grid_maps(records.sources(data, grid, recorded)), "08_grid")
 
 # %% [markdown]
 # These reproduce the paper's Figs. 5, 6 and 7. Read them in this order.
@@ -224,7 +224,7 @@ study.show(figures.grid_maps(figures.sources(data, grid, recorded)), "08_grid")
 # 5), so the two figures seem to come from different trained models, and should not be compared.
 
 # %%
-panels = figures.sources(data, grid, recorded, figures.published("Fig 5", "accuracy"))
+panels = records.sources(data, grid, recorded, figures.published("Fig 5", "accuracy"))
 study.show(figures.projection_curves(panels, rank=r), "08_projection")
 
 full = study.run("bilinear")
@@ -437,7 +437,7 @@ recorded = {
     name: pd.concat([records.select(rows, method) for method in methods])
     for name, rows in records.recorded().items()
 }
-panels = figures.sources(data, live, recorded, figures.published("Table 2", "accuracy"))
+panels = records.sources(data, live, recorded, figures.published("Table 2", "accuracy"))
 study.show(plots.accuracies(panels, methods), "08_table2")
 live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]].round(3)
 

@@ -294,13 +294,11 @@ in_boxes = pd.concat(
 
 def report(table, name, plot):
     """Keep a table, and draw it beside those recorded on photographs."""
-    tables = {f"Recorded: {run}": found for run, found in records.recorded(name).items()}
     if table.empty:
         print(f"{data.name} lacks the annotations for this measure.")
     else:
         study.keep(table, name)
-        tables = {records.live_title(data): table} | tables
-    if tables:
+    if tables := records.sources(data, table, records.recorded(name)):
         study.show(plot(tables), name)
 
 

@@ -9,7 +9,7 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from companion.book import bilinear_figures as figures
-from companion.book import theme
+from companion.book import records, theme
 from companion.datasets import Dataset
 
 
@@ -46,9 +46,9 @@ GRID = scored(
 def test_panels_say_where_their_numbers_come_from():
     paper = figures.published("Fig 3", "accuracy")
     specimens, cub = (Dataset(name, pd.DataFrame(), ["a", "b"]) for name in ("specimens", "cub"))
-    panels = figures.sources(specimens, GRID, {"CUB-50": GRID, "empty": GRID[:0]}, paper)
+    panels = records.sources(specimens, GRID, {"CUB-50": GRID, "empty": GRID[:0]}, paper)
     assert list(panels) == ["Live: specimens (synthetic)", "Recorded: CUB-50", "Published: CUB-200"]
-    assert list(figures.sources(cub, GRID, {})) == ["Live: cub (2 classes)"]
+    assert list(records.sources(cub, GRID, {})) == ["Live: cub (2 classes)"]
     curve, level = figures.rank_curves({"paper": paper}).axes[0].lines
     assert curve.get_xydata()[1].tolist() == pytest.approx([2, 9.0])
     assert level.get_ydata()[0] == pytest.approx(80.7)

@@ -1,6 +1,6 @@
 """The figures of chapters 5 to 8, which follow Kong & Fowlkes from the full model to the small.
 
-A `panels` argument maps a title to a table, as `sources` makes it. Tensors are on the CPU.
+A `panels` argument maps a title to a table, as `records.sources` makes it. Tensors are on the CPU.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,6 @@ from torch import Tensor
 
 from companion.book import plots, records
 from companion.book.theme import color
-from companion.datasets import Dataset
 
 Panels = Mapping[str, pd.DataFrame]
 
@@ -36,15 +35,6 @@ def published(source: str, quantity: str) -> pd.DataFrame:
     table = records.published("kong", source)
     rows = table[(table["quantity"] == quantity) & (table["dataset"] == "cub")]
     return rows.rename(columns={"value": quantity})
-
-
-def sources(
-    data: Dataset, live: pd.DataFrame, recorded: Panels, paper: pd.DataFrame | None = None
-) -> dict[str, pd.DataFrame]:
-    """This run's table, the recorded ones and the paper's, each under a title that says which."""
-    panels = {records.live_title(data): live}
-    panels |= {f"Recorded: {name}": table for name, table in recorded.items() if len(table)}
-    return panels if paper is None else panels | {"Published: CUB-200": paper}
 
 
 def _log_axis(ax: Axes, values: Any, label: str) -> None:

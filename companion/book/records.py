@@ -1,5 +1,6 @@
 """The two kinds of figures that a chapter does not compute: published and recorded ones."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -35,6 +36,20 @@ def recorded(name: str = "results") -> dict[str, pd.DataFrame]:
     """The table `name` of each recorded run on real photographs that has it, by the run's name."""
     paths = sorted((resources() / "data" / "results").glob(f"*/{name}.csv"))
     return {path.parent.name: read_table(path) for path in paths}
+
+
+def sources(
+    data: Dataset,
+    live: pd.DataFrame,
+    kept: Mapping[str, pd.DataFrame],
+    paper: pd.DataFrame | None = None,
+    benchmark: str = BENCHMARKS["cub"],
+) -> dict[str, pd.DataFrame]:
+    """This run's table, the recorded ones and the paper's, each under a title that says which."""
+    tables = {live_title(data): live} | {f"Recorded: {run}": table for run, table in kept.items()}
+    if paper is not None:
+        tables[f"Published: {benchmark}"] = paper
+    return {title: table for title, table in tables.items() if len(table)}
 
 
 def select(table: pd.DataFrame, method: str, **overrides: Any) -> pd.DataFrame:

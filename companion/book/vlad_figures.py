@@ -1,7 +1,7 @@
 """The figures of chapters 1 to 4: descriptors, codebooks, attention maps and their comparisons."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from textwrap import fill
 from typing import Any
 
@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from companion import results
-from companion.book import plots, records
+from companion.book import ledger, plots, records
 from companion.book.theme import color
 from companion.datasets import Dataset
 from companion.datasets.images import read_view
@@ -41,6 +41,13 @@ def views(rows: pd.DataFrame, resize: str = "crop") -> list[Image.Image]:
     return [read_view(path, crop, 224, resize) for path, crop in pairs]
 
 
+def _recorded_runs(methods: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+    for setting in ledger.recorded():
+        rows = pd.concat([setting.select(method) for method in methods])
+        if len(rows) > 1:  # one alone compares with nothing
+            yield setting.name, rows
+
+
 def panels(
     data: Dataset, live: pd.DataFrame, published: pd.DataFrame, name: str | None = None
 ) -> dict[str, pd.DataFrame]:
@@ -49,24 +56,14 @@ def panels(
     The recorded tables are those kept as `name`, or else the default runs of the live methods. The
     published rows are those nearest to `data`: its own if there are any, else CUB's without boxes.
     """
-    found = {records.live_title(data): live}
-    for run, table in records.recorded(name or "results").items():
-        if name:
-            found[f"Recorded: {run}"] = table
-            continue
-        for tune, words in {"head": "frozen VGG-16", "last-block": "conv5 tuned"}.items():
-            rows = pd.concat([records.select(table, m, tune=tune) for m in live["method"]])
-            rows = rows.sort_values("image_size").drop_duplicates("method", keep="last")
-            if len(rows) > 1:  # one alone compares with nothing
-                found[f"Recorded: {run}, {words}"] = rows
-    published = published[published["quantity"] == "accuracy"]
+    kept = records.recorded(name) if name else dict(_recorded_runs(list(live["method"])))
+    published = published[published["quantity"] == "accuracy"].rename(columns={"value": "accuracy"})
     for dataset, boxes in [(data.name, data.boxes), ("cub", False)]:
         rows = published[(published["dataset"] == dataset) & (published["boxes"].eq(True) == boxes)]
         if len(rows):
-            title = f"Published: {records.BENCHMARKS[dataset]}" + (", with boxes" if boxes else "")
-            found[title] = rows.rename(columns={"value": "accuracy"})
             break
-    return {title: table for title, table in found.items() if len(table)}
+    benchmark = records.BENCHMARKS[dataset] + (", with boxes" if boxes else "")
+    return records.sources(data, live, kept, rows, benchmark)
 
 
 def gains(tables: Mapping[str, pd.DataFrame], pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
