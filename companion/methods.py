@@ -173,4 +173,6 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     options = {name: _checked(name, value) for name, value in (options | given).items()}
     backbone = timm_name(settings.pop("backbone"))
     settings = {name: _checked(name, value) for name, value in settings.items()}
+    if options["backbone_rate"] and settings["tune"] == "head":
+        raise InputError("backbone_rate needs a backbone that trains: set tune='last-block' too.")
     return Spec(method, backbone, **settings, options=options, classes=list(data.classes))

@@ -188,6 +188,11 @@ def test_backbone_rate_moves_the_backbones_rate_alone(weaves, recipe):
         assert after.rates == {k: 0.5 if k == "backbone" else v for k, v in before.rates.items()}
 
 
+def test_a_frozen_backbone_takes_no_rate(weaves):
+    with pytest.raises(InputError, match="backbone_rate needs a backbone that trains"):
+        companion.fit(weaves, "gap", backbone_rate=1e-4)
+
+
 @pytest.mark.parametrize("options", [{}, {"tune": "last-block"}, {"recipe": "paper"}])
 @pytest.mark.parametrize(
     "pooling", [name[4:] for name in method_names() if name.startswith("att-")]
