@@ -30,6 +30,7 @@ BEFORE_RELU = {"relu": False}
 ATTENTION: dict[str, Any] = {"attention_relu": True}
 LOW_RANK = {"rank": 8, "projection": 100, "normalize": "pooled"}
 MARGIN = {"loss": "hinge", "penalty": 1e-4}
+FEW_CLASSES = 50  # up to which that penalty is the default
 
 METHODS = {
     "fc": Method(nn.AveragePool, "kong"),
@@ -142,10 +143,15 @@ def method_names() -> list[str]:
     return [*METHODS, *(f"att-{name}" for name in METHODS if name not in BASELINES)]
 
 
-def default_options(method: str) -> dict[str, Any]:
-    """Every option that a method takes, at its default."""
+def default_options(method: str, classes: int = FEW_CLASSES) -> dict[str, Any]:
+    """Every option that a method takes, at its default for so many classes."""
     attention = ATTENTION | {"attention_weight": 0.4} if method.startswith("att-") else {}
-    return COMMON | METHODS[method.removeprefix("att-")].options | attention
+    options = COMMON | METHODS[method.removeprefix("att-")].options | attention
+    if "penalty" in options and classes > FEW_CLASSES:
+        # A class's own images are 1 / C of the mean loss, while its penalty stays whole: with many
+        # classes the penalty wins, and every score sinks to −1. The square is empirical.
+        options["penalty"] = float(f"{options['penalty'] * (FEW_CLASSES / classes) ** 2:.2g}")
+    return options
 
 
 def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
@@ -158,7 +164,7 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     if method == "auto":
         settings |= AUTO
         method, given = settings.pop("method"), AUTO_OPTIONS | given
-    row, options = METHODS[method.removeprefix("att-")], default_options(method)
+    row, options = METHODS[method.removeprefix("att-")], default_options(method, len(data.classes))
     if method == "fc":
         settings["image_size"] = 224
     if chosen["recipe"] == "paper":

@@ -97,7 +97,9 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 def read_table(path: Path) -> pd.DataFrame:
     """What `write_table` wrote. Labels such as `007` and `NA` come back as they went in."""
     text = dict.fromkeys(("dataset", "label", "run", "version"), str)
-    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
+    table = pd.read_csv(
+        path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip"
+    )
     return table.replace("^'", "", regex=True)
 
 

@@ -48,7 +48,6 @@ from companion import book, lowrank, nn, results
 from companion.book import bilinear_figures as figures
 from companion.book import plots, records
 from companion.book.diagrams import Block, pipeline
-from companion.methods import default_options
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -438,8 +437,10 @@ for name, (scores, targets) in splits.items():
 #
 # ## What $\lambda$ does
 #
-# The paper does not state its $\lambda$, so we try several, our default among them. Besides the
-# accuracy we measure how far the two parts are from orthogonal, in a way that ignores their size:
+# The paper does not state its $\lambda$, so we try several, our default among them. That default
+# falls when there are many classes: a class's own images are only $1 / C$ of the averaged hinge,
+# while its penalty stays whole. Besides the accuracy we measure how far the two parts are from
+# orthogonal, in a way that ignores their size:
 #
 # $$
 # \text{overlap} = \frac{\lVert V_+^\top V_- \rVert_F^2}
@@ -457,7 +458,7 @@ def overlap(factors):
     return torch.cosine_similarity(*parts, eps=1e-30).mean().item()
 
 
-default = default_options("lrbp")["penalty"]
+default = model.spec.options["penalty"]
 penalties = sorted({default} | {float(f"{k * default:g}") for k in penalty_multiples})
 rows, trained = [], {}
 for penalty in penalties:

@@ -20,7 +20,7 @@ def run(method, right, start=0, **changes):
     row = {"dataset": "cub", "train": 9, "test": 2000, "boxes": False, "method": method}
     row |= {"backbone": timm_name("vgg16"), "image_size": 448, "resize": "crop", "tune": "head"}
     row |= {"recipe": "default", "epochs": None, "seed": 0, "flip": True, "head_megabytes": 1.0}
-    return row | default_options(method) | scored(right, start) | changes
+    return row | {"classes": 50} | default_options(method) | scored(right, start) | changes
 
 
 def verdicts(*runs, **tables):
@@ -149,7 +149,7 @@ def test_the_published_tables_agree_where_they_overlap():
 
 
 def test_a_table_from_before_an_option_existed_counts_as_its_default():
-    table = pd.DataFrame({"method": "lrbp", "projection": [100, None], "rank": [8, 8]})
+    table = pd.DataFrame({"method": "lrbp", "classes": 9, "projection": [100, None], "rank": 8})
     assert records.select(table, "lrbp").index.tolist() == [0]
     assert records.select(table, "lrbp", projection=None).index.tolist() == [1]
     assert records.select(table, "lrbp", token_attention=5).empty

@@ -10,7 +10,9 @@ from scipy.stats import binomtest
 from companion import results, trials
 from companion.backbones import fetch_weights
 from companion.book import records
+from companion.datasets import Dataset
 from companion.errors import InputError
+from companion.methods import specify
 
 SMALL = {"backbone": "resnet18", "image_size": 64, "epochs": 1}
 
@@ -35,6 +37,20 @@ def test_text_stays_text_in_a_table(tmp_path):
     lines = (tmp_path / "table.csv").read_text("utf-8-sig").splitlines()
     assert lines[1:4] == ["'=1+1,-1.5", "'-2,-1.5", "'@a,-1.5"]
     pd.testing.assert_frame_equal(results.read_table(tmp_path / "table.csv"), table)
+
+
+@pytest.mark.parametrize(
+    ("classes", "penalty"), [(2, 1e-4), (50, 1e-4), (196, 6.5e-6), (999, 2.5e-7)]
+)
+def test_lrbps_penalty_falls_with_the_classes_and_reads_back_as_default(tmp_path, classes, penalty):
+    data = Dataset("many", pd.DataFrame(), [str(number) for number in range(classes)])
+    spec = specify(data, "lrbp")
+    assert spec.options["penalty"] == penalty
+    assert specify(data, "lrbp", penalty=0.5).options["penalty"] == 0.5
+    row = {"method": "lrbp", "backbone": spec.backbone, "classes": classes} | spec.options
+    results.write_table(pd.DataFrame([row, row | {"penalty": 0.5}]), tmp_path / "results.csv")
+    found = records.select(results.read_table(tmp_path / "results.csv"), "lrbp")
+    assert found["penalty"].tolist() == [penalty]
 
 
 def test_a_finished_trial_is_not_run_again(weaves, tmp_path, monkeypatch):

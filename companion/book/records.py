@@ -61,7 +61,7 @@ def select(table: pd.DataFrame, method: str, **overrides: Any) -> pd.DataFrame:
     if rows.empty:
         return rows
     usual: dict[str, Any] = {"backbone": "vgg16", "tune": "head", "recipe": "default", "seed": 0}
-    usual |= {"epochs": None, "flip": True} | default_options(method)
+    usual |= {"epochs": None, "flip": True} | default_options(method, rows["classes"].max())
     for name, value in (usual | overrides).items():
         if value is not ...:
             # A blank, or a column that the file lacks, is None if allowed, else the default.

@@ -48,7 +48,7 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
         probe = probes.iloc[-1]
         others = rows.drop(probes.index).sort_values("accuracy")
         for row in pd.concat([probes.tail(1), others]).to_dict("records"):
-            defaults = default_options(row["method"]).items()
+            defaults = default_options(row["method"], row["classes"]).items()
             changed = {k: row[k] for k, v in defaults if pd.notna(row.get(k)) and row[k] != v}
             ours = row["method"].endswith(("probe", "bilinear", "lrbp")) and set(changed) <= set(
                 AUTO_OPTIONS
