@@ -363,8 +363,8 @@ pd.Series(AUTO_OPTIONS, name="value", dtype=object).to_frame().T
 # ## On photographs
 #
 # These are the runs recorded in `data/results/`, drawn in the same way, all with frozen backbones.
-# VGG-16 was pretrained on ImageNet, which shares some photographs with CUB's test set and so may
-# flatter its accuracy there. Where a dataset has several probes, the best one is shown.
+# Each saw ImageNet in its pretraining, and ImageNet shares some photographs with CUB's test
+# set, which may flatter them there. Where a dataset has several probes, the best one is shown.
 
 # %%
 recorded = {run: scoreboard.gains(table) for run, table in records.recorded().items()}
@@ -374,11 +374,12 @@ for run, table in recorded.items():
 
 # %% [markdown]
 # The answer depends on the task. Among cars, pooling the patches halves the probe's errors. Among
-# these birds, no pooling that we tried on DINOv2 beats its class token alone.
-# On VGG-16, learned attention lowers the accuracy of both second-order methods.
+# these birds, it lifts ConvNeXt well above its mean descriptor, but only to where DINOv2's class
+# token already stands, and no pooling that we tried on DINOv2 beats that token alone. On VGG-16,
+# learned attention lowers the accuracy of both second-order methods.
 #
-# The last figure puts the whole book on one page: what each head costs, and what it scores on the
-# birds. An accuracy there is uncertain by about two points each way.
+# The last figure sets the papers' methods beside `auto`: what each head costs, and what it
+# scores on the birds. An accuracy there is uncertain by about two points each way.
 
 # %%
 birds = records.recorded()["CUB-50"]

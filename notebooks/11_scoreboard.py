@@ -18,8 +18,8 @@
 # - **Published** figures are the papers', from `data/published.csv`. Those behind Kong and
 #   Fowlkes's plots come from their released code.
 # - **Recorded** figures come from this package's runs on photographs, kept in `data/results/`.
-#   CUB-50 is the first 50 of CUB's 200 species, which is an easier task than the papers'. (The
-#   runs on Cars-224 use a modern backbone alone, and are in [chapter 10](10_beyond.ipynb).)
+#   CUB-50 is the first 50 of CUB's 200 species, which is an easier task than the papers'.
+#   Cars-224 is all of Stanford Cars, cropped to the boxes, at half the papers' image size.
 # - **Live** figures are computed as this notebook runs. On the default `specimens`, which are
 #   synthetic, they show how a verdict is reached and decide nothing about the papers.
 
@@ -191,9 +191,19 @@ for rows in ledgers:
     display(scoreboard.readable(rows[rows["verdict"] != ledger.NOT_RUN]))
 
 # %% [markdown]
-# The recorded pair with a tuned last block is our nearest test of Nakka and Salzmann's main claim,
-# and it shows no gain from attention. But it follows our recipe and not theirs: 20 epochs in place
-# of 70, at rates that we did not validate, and with an SVM at the end.
+# Three things stand out in the recorded settings.
+#
+# - **Attention does not help VLAD here.** The pair with a tuned last block is our nearest test of
+#   Nakka and Salzmann's main claim, and shows no gain. But it follows our recipe and not theirs: 20
+#   epochs in place of 70, at rates that we did not validate, and with an SVM at the end. On the
+#   cars, attention lowers all three poolings. Those images are already cropped to the car, so there
+#   is little background for it to remove.
+# - **A low rank is nearly enough for the birds, and far from enough for the cars.** Most
+#   eigenvalues are small on both, so that fact alone does not license the cut. Kong and Fowlkes
+#   tune the whole backbone, which can then move what matters into a few directions. A frozen one
+#   cannot, and we have not tested whether that accounts for the gap.
+# - **The order of the methods depends on the data.** Bilinear pooling is well ahead of Fisher
+#   vectors on the birds, and level with them on the cars.
 #
 # The intervals cover the draw of test images and nothing else. Another seed would move each figure
 # too, and among this many 95% intervals an occasional miss is to be expected. They also count every
@@ -247,8 +257,9 @@ display(scoreboard.printed("kong", "Table 2"), scoreboard.measured(settings, kon
 # %%
 birds = records.published("kong", "Table 2").query("dataset == 'cub' and quantity == 'accuracy'")
 panels = {"Published: CUB-200, all tuned": birds.rename(columns={"value": "accuracy"})}
-for setting in recorded[:1] + live:
-    panels[setting.name] = pd.concat([setting.select(method) for method in kong])
+for setting in settings:
+    if len(rows := pd.concat([setting.select(method) for method in kong])) > 1:
+        panels[setting.name] = rows
 study.show(plots.accuracies(panels, kong), "11_kong_table2")
 
 # %% [markdown]

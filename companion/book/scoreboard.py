@@ -101,7 +101,7 @@ def sizes(table: pd.DataFrame, title: str) -> Figure:
         for row in rows.to_dict("records"):
             place = row["head_megabytes"], 100 * row["accuracy"]
             ax.plot(*place, marker, color=color(row["method"]))
-            label = row["model"].replace("auto's head, reduce=256", "auto").partition(", svm")[0]
+            label = "probe" if row["method"] == "probe" else row["model"]
             ax.annotate(label, place, (6, 0), textcoords="offset points", va="center", fontsize=8)
     ax.plot([], [], "s", color="0.4", label=f"on {', '.join(modern['backbone'].unique())}")
     ax.plot([], [], "o", color="0.4", label=f"on vgg16, {papers['image_size'].max()} px")

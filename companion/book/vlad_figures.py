@@ -93,7 +93,7 @@ def gain_plot(table: pd.DataFrame) -> Figure:
     ax.axvline(0, color="0.3", linewidth=0.8)
     ax.set_yticks(range(len(order)), order)
     ax.set(ylim=(len(order) - 0.5, -0.5), xlabel="lead, points of accuracy (paired 95% interval)")
-    figure.legend(loc="outside upper center", ncols=min(3, len(sources)))
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 
