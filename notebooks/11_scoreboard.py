@@ -193,7 +193,7 @@ for rows in ledgers:
 # %% [markdown]
 # Three things stand out in the recorded settings.
 #
-# - **Attention does not help VLAD here.** The pair with a tuned last block is our nearest test of
+# - **No gain on VLAD shows up here.** The pair with a tuned last block is our nearest test of
 #   Nakka and Salzmann's main claim, and shows no gain. But it follows our recipe and not theirs: 20
 #   epochs in place of 70, at rates that we did not validate, and with an SVM at the end. On the
 #   cars, attention lowers all three poolings. Those images are already cropped to the car, so there
