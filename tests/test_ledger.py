@@ -107,7 +107,8 @@ def test_recorded_runs_are_compared_only_within_a_setting(tmp_path, monkeypatch)
         ["Set, last block tuned, 448 px, 20 epochs", 0.05],
     ]
     assert scoreboard.measured(settings, ["fc"]).to_numpy().tolist() == [["50.0 (47.8–52.2)"]]
-    assert scoreboard.readable(ledger.ledger(settings[0])).iloc[0].tolist()[1:3] == ["+3.7", "-5.0"]
+    first = scoreboard.readable(ledger.ledger(settings[0])).iloc[0]
+    assert (first["published"], first["ours"]) == ("+3.7", "-5.0")
     figure = scoreboard.verdicts(rows)
     assert [text.get_text() for text in figure.axes[0].texts] == list(rows["verdict"])
     theme.render(figure)

@@ -179,7 +179,7 @@ def readable(rows: pd.DataFrame) -> pd.DataFrame:
     table["95% interval"] = (table["low"] + " to " + table["high"]).where(
         table["low"] != MISSING, MISSING
     )
-    return table[["unit", "published", "ours", "95% interval", "verdict"]]
+    return table[["verdict", "ours", "95% interval", "published", "unit"]]
 
 
 def verdicts(rows: pd.DataFrame) -> Figure:
