@@ -1,6 +1,8 @@
 """Cutting a full bilinear SVM down to size (Kong & Fowlkes, Eq 4 and 11, Sec. 5.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,9 @@ from companion.errors import InputError
 from companion.model import Model
 from companion.nn import BilinearPool
 from companion.runtime import progress
+
+COLUMNS = ["rank", "projection", "accuracy", "low", "high", "psnr", "megabytes", "correct"]
+SHARED_BYTES = 2**28  # of classifiers that are scored together
 
 
 def _layers(model: Model) -> tuple[BilinearPool, torch.nn.Linear]:
@@ -67,6 +72,23 @@ def psnr(factors: Tensor, approximation: Tensor) -> float:
     return 10 * (factors.square().max() / (factors - approximation).square().mean()).log10().item()
 
 
+def _cuts(
+    model: Model, ranks: Sequence[int], projections: Sequence[int | None]
+) -> Iterator[tuple[dict[str, Any], Tensor]]:
+    """Each cell's settings, PSNR and size, with the weights [C, F] of its classifier."""
+    pooling, device = _layers(model)[0], model.runtime.device
+    values, vectors = spectrum(matrices(model))
+    for rank in progress(ranks, "Ranks"):
+        factors, signs = truncate(values, vectors, rank)
+        axes, small = codecompose(factors, max(m or 1 for m in projections))
+        for m in projections:
+            kept = axes[:, :m] @ small[:, :m] if m else factors
+            numbers = axes[:, :m].numel() + small[:, :m].numel() if m else factors.numel()
+            cell = {"rank": rank, "projection": m, "psnr": psnr(factors, kept) if m else None}
+            cell["megabytes"] = 4 * (numbers + len(factors)) / 1e6
+            yield cell, pooling.fold(rebuild(kept.to(device), signs.to(device)))
+
+
 def grid(
     model: Model, data: Dataset, ranks: Sequence[int], projections: Sequence[int | None] = (None,)
 ) -> pd.DataFrame:
@@ -75,26 +97,22 @@ def grid(
     A row holds `rank`, `projection`, `accuracy`, `low`, `high`, `psnr`, `megabytes` and `correct`.
     The test images are pooled once and each matrix is decomposed once, for the whole grid.
     """
-    pooling, classifier = _layers(model)
-    values, vectors = spectrum(matrices(model))
-    truth = model.test_targets(data)
-    features = model.cached(data.test)
+    _, classifier = _layers(model)
+    truth, features = model.test_targets(data), model.cached(data.test)
     pooled = model.embeddings(features, np.arange(len(features)))
+    # Reading the pooled vectors costs more than multiplying them, so cells share each reading.
+    together = max(1, SHARED_BYTES // (len(model.classes) * pooled.nbytes))
+    cuts = (
+        (cell, weight.to(model.runtime.dtype), classifier.bias + weight @ pooled.centre)
+        for cell, weight in _cuts(model, ranks, projections)
+    )
     rows = []
-    for rank in progress(ranks, "Ranks"):
-        factors, signs = truncate(values, vectors, rank)
-        axes, small = codecompose(factors, max(m or 1 for m in projections))
-        for m in projections:
-            kept = axes[:, :m] @ small[:, :m] if m else factors
-            weight = pooling.fold(rebuild(kept.to(pooled.centre), signs.to(pooled.centre)))
-            bias, weight = classifier.bias + weight @ pooled.centre, weight.to(model.runtime.dtype)
-            scores = torch.cat([block @ weight.T for _, block in pooled.blocks()]) + bias
-            correct = scores.argmax(1).cpu().numpy() == truth
-            numbers = axes[:, :m].numel() + small[:, :m].numel() if m else factors.numel()
-            rows.append(
-                {"rank": rank, "projection": m}
-                | results.accuracy(correct, data.test_weights)
-                | {"psnr": psnr(factors, kept) if m else None}
-                | {"megabytes": 4 * (numbers + len(bias)) / 1e6, "correct": results.pack(correct)}
-            )
-    return pd.DataFrame(rows)
+    while group := list(islice(cuts, together)):
+        cells, weights, biases = zip(*group, strict=True)
+        stacked = torch.cat(weights).T
+        scores = torch.cat([block @ stacked for _, block in pooled.blocks()]) + torch.cat(biases)
+        chosen = scores.unflatten(1, (len(cells), -1)).argmax(2).T.cpu().numpy()
+        for cell, correct in zip(cells, chosen == truth, strict=True):
+            scored = results.accuracy(correct, data.test_weights)
+            rows.append(cell | scored | {"correct": results.pack(correct)})
+    return pd.DataFrame(rows, columns=COLUMNS)

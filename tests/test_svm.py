@@ -60,7 +60,9 @@ def test_codecomposition_leaves_the_smallest_singular_values(matrices):
         lowrank.codecompose(factors, 13)
 
 
-def test_the_grid_equals_rebuilding_and_rescoring_each_cell():
+@pytest.mark.parametrize("room", [1, 35_000, 2**28])  # for one, four or all nine cells at a time
+def test_the_grid_equals_rebuilding_and_rescoring_each_cell(monkeypatch, room):
+    monkeypatch.setattr(lowrank, "SHARED_BYTES", room)
     data = companion.load_dataset("specimens", num_classes=4, per_class=6)
     options = {"backbone": "resnet18", "image_size": 64, "reduce": 32, "precision": "float32"}
     model = companion.fit(data, "bilinear", **options)
