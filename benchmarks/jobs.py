@@ -114,7 +114,10 @@ def cold_fit(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
 
 
 def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comparison:
-    """One epoch of Adam from the same start. The two agree if their mean losses do."""
+    """One epoch of Adam from the same start. The two agree if their mean losses do.
+
+    Each side draws its own order, flips and crops, so a few dozen images may be too few to agree.
+    """
     start = _fit(data, plain, "gap", precision)
     model = Model(replace(start.spec, tune=tune), start.runtime, fetch_weights("vgg16"))
     model.head.load_state_dict(start.head.state_dict())
@@ -124,6 +127,7 @@ def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comp
     )
     descent = Descent(model, stage, model.features(data.train).fill(), rows, targets)
 
+    torch.manual_seed(0)  # the baseline's order, flips and crops
     network, classifier = plain.network(), copy.deepcopy(start.head.classifier).requires_grad_()
     network[: CONV5 if tune == "last-block" else 0].requires_grad_(False)
     tuned = [p for p in network.parameters() if p.requires_grad]
@@ -145,7 +149,7 @@ def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comp
         return descent.epoch(0, rows, np.random.default_rng(0))[0]
 
     target = 2 if tune == "all" else 4 if model.runtime.dtype == torch.float32 else 10
-    agree = partial(close, tolerance=0.1)  # the order and the crops are drawn apart
+    agree = partial(close, tolerance=0.1)
     return plain.compare(f"An epoch, tune={tune}", ours, baseline, agree=agree, target=target)
 
 

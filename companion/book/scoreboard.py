@@ -1,7 +1,6 @@
 """The tables and figures of chapters 10 and 11, which set runs beside each other."""
 
 from collections.abc import Sequence
-from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -165,7 +164,7 @@ def lambdas(settings: Sequence[Setting]) -> pd.DataFrame:
 def _figure(value: float, unit: str) -> str:
     if pd.isna(value):
         return MISSING
-    forms = {"points": f"{100 * value:+.1f}", "%": f"{value:.0%}", "times": f"{value:.0f}×"}
+    forms = {"points": f"{100 * value:+z.1f}", "%": f"{value:.0%}", "times": f"{value:.0f}×"}
     return forms.get(unit, f"{value:.2f}")
 
 
@@ -187,15 +186,12 @@ def verdicts(rows: pd.DataFrame) -> Figure:
     claims, names = pd.Index(rows["claim"].unique()), pd.Index(rows["setting"].unique())
     size = min(9, 3.4 + 1.5 * len(names)), 1 + 0.27 * len(claims)
     figure, ax = plt.subplots(figsize=size)
+    text = min(8, 45 / len(names))
     x, y = names.get_indexer(rows["setting"]), claims.get_indexer(rows["claim"])
     ax.barh(y, 0.96, 0.9, x - 0.48, color=[TINTS.get(v, "#F2F2F2") for v in rows["verdict"]])
     for place, verdict in zip(np.column_stack([x, y]), rows["verdict"], strict=True):
-        ax.text(
-            place[0], place[1], verdict, ha="center", va="center", fontsize=min(8, 45 / len(names))
-        )
-    ax.set_xticks(
-        range(len(names)), [fill(name, 16) for name in names], fontsize=min(8, 45 / len(names))
-    )
+        ax.text(place[0], place[1], verdict, ha="center", va="center", fontsize=text)
+    ax.set_xticks(range(len(names)), [name.replace(", ", ",\n") for name in names], fontsize=text)
     ax.set_yticks(range(len(claims)), claims)
     ax.set(xlim=(-0.5, len(names) - 0.5), ylim=(len(claims) - 0.5, -0.5))
     ax.tick_params(length=0, labeltop=True, labelbottom=False)

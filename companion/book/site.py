@@ -30,7 +30,7 @@ API = ("companion", "companion.nn", "companion.book")
 
 CONFIG = {
     "project": TITLE,
-    "author": "The pooling-companion authors",
+    "author": "the pooling-companion authors",
     "extensions": ["myst_nb", "sphinx.ext.mathjax", "sphinx-mathjax-offline", __name__],
     "root_doc": "README",
     "include_patterns": ["README.md", *PARTS["Chapters"], *PARTS["Manual"]],
@@ -38,6 +38,7 @@ CONFIG = {
     "myst_enable_extensions": ["dollarmath", "fieldlist", "html_image"],
     "myst_dmath_double_inline": True,
     "myst_heading_anchors": 4,
+    "highlight_language": "none",  # a block that names no language is a folder or a table
     "nb_execution_mode": "off",
     "nb_ipywidgets_js": {},  # its default loads scripts from the web
     "html_title": TITLE,

@@ -126,7 +126,8 @@ def _html(
     controls = "".join(
         '<label style="display: flex; flex-wrap: wrap; align-items: center; gap: 0 0.8em">'
         f'{escape(axis.label)} <input type="range" min="0" max="{len(axis.values) - 1}" '
-        f'value="{axis.position}" autocomplete="off" style="flex: 1 1 6em; max-width: 18em" '
+        f'value="{axis.position}" autocomplete="off" '
+        'style="flex: 1 1 4em; min-width: 0; max-width: 18em" '
         f'aria-valuetext="{escape(axis.captions[axis.position])}" '
         f'data-captions="{escape(json.dumps(axis.captions))}">'
         f'<output style="min-width: 3em">{escape(axis.captions[axis.position])}</output></label>'
