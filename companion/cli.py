@@ -193,9 +193,10 @@ def predict(
 
     FILE is what `companion fit` saved. IMAGES are files, or folders to search.
     """
-    from companion import load, results, runtime
+    from companion import load, results
     from companion.book import report
     from companion.datasets import find_images
+    from companion.progress import progress
 
     paths, targets = find_images(images), []
     if overlays:
@@ -219,7 +220,7 @@ def predict(
         results.write_table(table, output)
     else:
         click.echo(results.to_csv(table).encode(), nl=False)
-    for i in runtime.progress(range(len(targets)), "Overlays"):
+    for i in progress(range(len(targets)), "Overlays"):
         report.write_overlay(model, paths[i], table["label"][i], targets[i])
 
 

@@ -9,8 +9,9 @@ from torch.nn import functional as F
 from companion.features import Features, Rows, chunks
 from companion.model import Model
 from companion.nn import LowRankBilinear, frobenius_hinge
+from companion.progress import progress
 from companion.recipes import Stage
-from companion.runtime import progress, share, sum_across
+from companion.runtime import share, sum_across
 
 PLAIN = (0.0, 1.0, 0.0, 0.0)  # an image's four draws (flip, side, x, y) that leave it as it is
 

@@ -20,7 +20,8 @@ from torch import Tensor, nn
 from companion.backbones import Backbone
 from companion.datasets.images import check_images, digest, digests, read_view
 from companion.errors import InputError
-from companion.runtime import Runtime, from_first, progress, share, wait_for_all
+from companion.progress import progress
+from companion.runtime import Runtime, from_first, share, wait_for_all
 from companion.storage import atomic, cache_dir, require_disk
 
 VERSION = 1  # raise it with any change to decoding, resizing or the files' layout

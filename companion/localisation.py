@@ -19,7 +19,7 @@ from companion.errors import InputError
 from companion.explain import Map, as_map, as_pixels, class_index, magnitude
 from companion.model import Model
 from companion.nn import LowRankBilinear
-from companion.runtime import progress
+from companion.progress import progress
 
 
 @torch.enable_grad()

@@ -14,7 +14,7 @@ from companion.datasets import Dataset
 from companion.errors import InputError
 from companion.model import Model
 from companion.nn import BilinearPool
-from companion.runtime import progress
+from companion.progress import progress
 
 COLUMNS = ["rank", "projection", "accuracy", "low", "high", "psnr", "megabytes", "correct"]
 SHARED_BYTES = 2**28  # of classifiers that are scored together

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -12,7 +12,6 @@ import torch
 import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor
-from tqdm import tqdm
 
 from companion.errors import InputError, unknown
 
@@ -97,7 +96,7 @@ def join(runtime: Runtime) -> None:
 
 
 def is_first() -> bool:
-    """Whether this is the process that writes files and draws progress bars."""
+    """Whether this is the process that writes files."""
     return not dist.is_initialized() or dist.get_rank() == 0
 
 
@@ -126,10 +125,3 @@ def sum_across(tensors: Sequence[Tensor]) -> None:
     if dist.is_initialized():
         for work in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
             work.wait()
-
-
-def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
-    """Iterate, with a bar that appears only if the work takes long."""
-    return iter(
-        tqdm(items, what, total, leave=False, delay=2, mininterval=1) if is_first() else items
-    )

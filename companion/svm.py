@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from companion.embeddings import Embeddings
-from companion.runtime import progress
+from companion.progress import progress
 
 
 def kernel(vectors: Embeddings, exact: bool = False) -> NDArray[np.float64]:

@@ -21,6 +21,7 @@ from companion.features import fingerprint
 from companion.methods import specify
 from companion.model import Model
 from companion.nn import frobenius_hinge
+from companion.progress import progress
 from companion.recipes import Stage
 
 SAVE_EVERY = 20.0  # seconds. On a GPU an epoch can be shorter than writing its checkpoint.
@@ -184,7 +185,7 @@ class Run:
         if first:
             descent.restore(*optimizer)
         held = self._held_out(stage)
-        for epoch in runtime.progress(range(first, stage.epochs), stage.name.capitalize()):
+        for epoch in progress(range(first, stage.epochs), stage.name.capitalize()):
             random = np.random.default_rng([model.spec.seed, index, epoch])
             loss, accuracy = descent.epoch(epoch, np.flatnonzero(~held), random)
             total = sum(parameter.detach().sum().item() for parameter in descent.parameters)

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
-from tqdm.auto import tqdm
 
 from companion.errors import InputError
+from companion.progress import progress
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels of the upright image, counted from 0."""
@@ -46,7 +46,7 @@ def _each(work: Callable[[str], T], paths: Sequence[str], doing: str) -> list[T]
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         running = pool.map(attempt, paths)
-        outcomes = list(tqdm(running, doing, len(paths), leave=False, unit="image", delay=3))
+        outcomes = list(progress(running, doing, len(paths)))
     if faults := [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]:
         raise InputError(
             f"{len(faults):,} of {len(paths):,} images cannot be read. "

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
-from tqdm.auto import tqdm
 
 from companion.datasets.birds import SPECIES
 from companion.datasets.scenes import draw_scene
 from companion.datasets.table import Dataset, tabulate
 from companion.errors import InputError
+from companion.progress import progress
 from companion.storage import atomic, cache_dir
 
 VERSION = 1
@@ -50,7 +50,7 @@ def read_specimens(num_classes: int | None, per_class: int | None, seed: int) ->
         for number in numbers[:per_class]
     ]
     rows, parts = [], []
-    for species, split, number in tqdm(wanted, "Drawing birds", leave=False, unit="image", delay=3):
+    for species, split, number in progress(wanted, "Drawing birds"):
         path = folder / classes[species].replace(" ", "_") / f"{number:02}.jpg"
         notes = _annotations(path, seed, species, number)
         rows.append((path, classes[species], split, tuple(notes["box"])))
