@@ -324,7 +324,7 @@ panels = figures.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "03_accuracy")
 
 leads = figures.gains(panels, [("attention", "gap")]).set_index(["pair", "source"])
-(100 * leads).round(1).rename(columns={"difference": "lead, points"}).fillna("–")
+(100 * leads).round(1).rename(columns={"difference": "lead, points"}).astype(object).fillna("–")
 
 # %% [markdown]
 # The panels show test accuracy, and the table asks whether the two models really differ. Both were

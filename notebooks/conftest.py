@@ -1,11 +1,13 @@
 """Run the chapters at the tiny profile under nbval, which can't inject parameters."""
 
 import os
+import re
 import tempfile
 
 import pytest
 
 CACHE = pytest.StashKey[str]()
+OUR_WARNING = re.compile(r"(ipykernel_\d+|companion)\S*\.py:\d+: \w+Warning.*")
 
 
 def pytest_configure(config):
@@ -24,3 +26,13 @@ def pytest_runtest_setup(item):
         patch.setenv("COMPANION_PROFILE", "tiny")
         patch.setenv("COMPANION_CACHE", item.config.stash[CACHE])
         return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A warning about our code is a red box in JupyterLab, though the saved notebooks drop it."""
+    result = yield
+    for output in getattr(item, "test_outputs", None) or ():
+        if output.get("name") == "stderr" and (found := OUR_WARNING.search(output["text"])):
+            pytest.fail(found.group(), pytrace=False)
+    return result
