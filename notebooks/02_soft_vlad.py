@@ -417,7 +417,7 @@ study.show(plots.accuracies(panels, methods), "02_accuracy")
 if study.settings.profile != "paper":
     fixed = [method for method in methods[1:] if METHODS[method].rate is None]
     print("Codebooks left at their start, under a trained classifier:", ", ".join(fixed) or "none")
-live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]].round(3)
+book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]])
 
 # %% [markdown]
 # Read the accuracy together with the last column, the size of the pooling and its classifier. A

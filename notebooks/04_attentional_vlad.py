@@ -38,11 +38,12 @@ attention_weights = [0.0001, 0.01, 0.4, 1]  # the values of λ in the paper's Ta
 # %% tags=["set-up"]
 import pandas as pd
 import torch
+from IPython.display import display
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import ledger, plots, records
+from companion.book import ledger, plots, records, scoreboard
 from companion.book import vlad_figures as figures
 from companion.book.diagrams import Block, pipeline
 from companion.explain import as_map
@@ -254,7 +255,7 @@ cell = int((moved * weighted.sum(1)).amin(0).argmax())
 in_cell = (F.normalize(seen, dim=-1) - layer.codebook[cell]).cpu()
 shares = {"Uniform weights": assigned[..., cell], "Attention": weighted[..., cell]}
 study.show(figures.cell_geometry(in_cell, shares), "04_cell")
-print("Images of", " and ".join(two["label"]), f"in cell {cell}")
+print(f"Cell {cell}, in images of", " and ".join(two["label"].unique()))
 
 # %% [markdown]
 # Each dot is a residual $x_i - b_k$, with an area that shows its share $w_i \, a_k(x_i)$ of the
@@ -326,10 +327,7 @@ assert_close(normalise(eq_6(muted, hard)), normalise(eq_6(w, hard)))
 # published accuracies, in per cent:
 
 # %%
-published = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
-published = published.drop_duplicates(["method", "dataset", "boxes"])
-printed = 100 * published.pivot_table("value", "method", ["boxes", "dataset"], sort=False)
-printed.round(1).fillna("–")
+display(scoreboard.printed("nakka", "Table 1"), scoreboard.printed("nakka", "Table 5"))
 
 # %% [markdown]
 # Attention raises NetVLAD and NetBoW in every column. It does not always help: on birds it *lowers*
@@ -339,6 +337,8 @@ printed.round(1).fillna("–")
 # %%
 methods = ["attention", "gap", "att-gap", "netbow", "att-netbow", "netvlad", "att-netvlad"]
 methods = ["fc-conv", *methods] if model.spec.backbone.startswith("vgg") else methods
+published = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
+published = published.drop_duplicates(["method", "dataset", "boxes"])
 panels = figures.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "04_accuracy")
 

@@ -469,8 +469,8 @@ for penalty in penalties:
     rows.append(row[["penalty", "accuracy", "low", "high"]].to_dict() | measured)
 by_penalty = pd.DataFrame(rows)
 study.keep(by_penalty, "07_penalty")
-print(f"Random factors have an overlap of {overlap(torch.randn(factors.shape)):.3f}.")
-by_penalty.set_index("penalty").round(3)
+print(f"Random factors have an overlap of {overlap(torch.randn(factors.shape)):.1%}.")
+book.in_percent(by_penalty.set_index("penalty"), "overlap")
 
 # %%
 panels = records.sources(data, by_penalty, records.recorded("07_penalty"))

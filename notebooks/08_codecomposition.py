@@ -439,7 +439,7 @@ recorded = {
 }
 panels = records.sources(data, live, recorded, figures.published("Table 2", "accuracy"))
 study.show(plots.accuracies(panels, methods), "08_table2")
-live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]].round(3)
+book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]])
 
 # %% [markdown]
 # Compare the order of the methods within a panel, and not the levels between panels, which differ

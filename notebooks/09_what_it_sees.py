@@ -304,7 +304,7 @@ def report(table, name, plot):
 
 report(in_boxes, "09_boxes", seeing.boxes)
 if len(in_boxes):
-    display(in_boxes.set_index("map").round(2))
+    display(book.in_percent(in_boxes.set_index("map"), "area", "share", "top_tenth", "peak"))
 
 # %% [markdown]
 # A mark to the right of its grey bar beats chance. The lines are 95% intervals for the mean share

@@ -339,7 +339,7 @@ modern.append(study.run("bilinear", reduce=choice, **rooted[backbones[0]]))
 print(f"Chosen on {len(validation.test)} held-out training images: reduce={choice}.")
 if tried["megabytes"].min() > megabytes:
     print(f"No candidate is under {megabytes:g} MB for this many classes, so that is the smallest.")
-tried.set_index("reduce").round(3)
+book.in_percent(tried.set_index("reduce"), "held_out")
 
 # %%
 study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(modern)), live), "10_modern")

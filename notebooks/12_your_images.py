@@ -149,7 +149,7 @@ for method in candidates:
 choices = pd.DataFrame(rows)
 title = f"Live, on {len(validation.test)} validation images"
 study.show(plots.accuracies({title: choices}), "12_choice")
-choices.round(3)
+book.in_percent(choices.set_index("method"))
 
 # %% [markdown]
 # With few validation images the intervals are wide, and a small lead means little. We fix the rule
@@ -170,7 +170,7 @@ model
 # %%
 report = assess(model, data)
 print(report.headline)
-report.per_class().sort_values("recall").head(12).round(2)
+book.in_percent(report.per_class().sort_values("recall").head(12), "recall", "precision")
 
 # %% [markdown]
 # The weakest classes come first. **Recall** is the share of a class's images that the model got

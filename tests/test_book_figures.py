@@ -8,6 +8,7 @@ import ipywidgets
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from PIL import Image
@@ -104,3 +105,20 @@ def test_a_slider_starts_at_the_nearest_number():
     assert Axis("rank", np.array([2, 4, 16]), 8).position == 1
     with pytest.raises(InputError, match="'form'"):
         _ = Axis("form", ["I", "II"], "III").position
+
+
+def test_in_percent_scales_shares_alone():
+    table = pd.DataFrame({"accuracy": [0.82917], "overlap": [0.0119], "norm": [7.48149]})
+    assert theme.in_percent(table, "overlap").to_dict("list") == {
+        "accuracy, %": [82.9],
+        "overlap, %": [1.2],
+        "norm": [7.481],
+    }
+
+
+def test_a_title_over_square_axes_is_not_cut_off(shown):
+    figure, axes = plt.subplots(1, 2, figsize=(7.5, 3.9), sharex=True, sharey=True)
+    for ax in axes:
+        ax.set(xlim=(-0.9, 0.45), ylim=(-0.62, 0.62), aspect="equal", title="Title", xlabel="x")
+    figure.legend(axes[0].plot([]), ["line"], loc="outside lower center")
+    assert np.asarray(theme.render(figure))[[0, -1]].min() == 255

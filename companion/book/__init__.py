@@ -8,13 +8,14 @@ if TYPE_CHECKING:
     from companion.book.settings import Settings, read_parameters, resolve
     from companion.book.sliders import Axis, slider
     from companion.book.study import Study
-    from companion.book.theme import color, show, use_theme
+    from companion.book.theme import color, in_percent, show, use_theme
 
 __all__ = [
     "Axis",
     "Settings",
     "Study",
     "color",
+    "in_percent",
     "read_parameters",
     "resolve",
     "resources",
@@ -28,6 +29,7 @@ _HOMES = {
     "Settings": "settings",
     "Study": "study",
     "color": "theme",
+    "in_percent": "theme",
     "read_parameters": "settings",
     "resolve": "settings",
     "resources": "chapters",

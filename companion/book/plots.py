@@ -23,7 +23,7 @@ def side_by_side(
     rows = -(-len(panels) // columns)
     size = min(9, 3.2 + 2.3 * columns), height * rows
     figure, axes = plt.subplots(rows, columns, figsize=size, sharey=sharey, squeeze=False)
-    figure.set_layout_engine("constrained", hspace=0.08)  # or a title joins the label above it
+    figure.set_layout_engine("constrained", hspace=0.3 / height)  # keeps titles off the row above
     for ax in axes.flat[len(panels) :]:
         ax.remove()
     for ax, name in zip(axes.flat, panels, strict=False):

@@ -1,4 +1,4 @@
-"""One look for every figure, and one way to put a figure on the page."""
+"""One look for every figure and table, and one way to put a figure on the page."""
 
 import base64
 import io
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 import seaborn as sns
 from IPython.display import display
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -70,6 +72,13 @@ def color(method: str) -> str:
     return to_hex((red, green, blue))
 
 
+def in_percent(table: pd.DataFrame, *more: str) -> pd.DataFrame:
+    """A table to read, with its accuracy, its interval and the columns `more` in per cent."""
+    shares = [name for name in table if name in ("accuracy", "low", "high", *more)]
+    scaled = table.round(3).assign(**{str(name): (100 * table[name]).round(1) for name in shares})
+    return scaled.rename(columns={name: f"{name}, %" for name in shares})
+
+
 def show(figure: Figure, name: str, output: Path | None = None, alt: str | None = None) -> None:
     """Display and close a figure, and save it as `output/figures/<name>.png` if `output` is set.
 
@@ -92,8 +101,13 @@ def render(figure: Figure) -> Image.Image:
         if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
             axis.set_minor_formatter(_PlainMinorLabels())
     figure.set_dpi(DPI)
-    pixels, size = FigureCanvasAgg(figure).print_to_buffer()
-    return Image.frombytes("RGBA", size, pixels).convert("RGB")
+    canvas = FigureCanvasAgg(figure)
+    for _ in range(3):  # the layout of axes with a fixed aspect can take a few passes to settle
+        pixels, size = canvas.print_to_buffer()
+        picture = Image.frombytes("RGBA", size, pixels).convert("RGB")
+        if np.asarray(picture)[[0, -1]].min() == 255:  # no title or label is cut off
+            break
+    return picture
 
 
 def describe(figure: Figure, name: str) -> str:

@@ -281,10 +281,10 @@ def _against_lambda(ax: Axes, table: pd.DataFrame) -> None:
 
 def lambda_sweeps(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Accuracy against `attention_weight`, in a panel for each titled table."""
-    figure, pairs = plots.side_by_side(tables, 2.8)
+    figure, pairs = plots.side_by_side(tables, 3, sharey=True)
     for ax, table in pairs:
         _against_lambda(ax, table)
-    pairs[0][0].legend()
+    figure.legend(*pairs[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 
@@ -308,5 +308,5 @@ def lambda_frame(
     accuracy = 100 * sweep.set_index("attention_weight")["accuracy"][weight]
     ax.plot(weight, accuracy, "o", color=PAIR[1], markersize=9)
     ax.set_title(f"{accuracy:.1f}% at λ = {weight:g}")
-    ax.legend()
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower right", ncols=2)
     return figure
