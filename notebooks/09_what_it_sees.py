@@ -427,6 +427,6 @@ assert (score(at_once), score(stepwise)) == (1, 5)
 #   recognition.* BMVC 2018.
 # - K. Simonyan, A. Vedaldi and A. Zisserman. *Deep inside convolutional networks: visualising image
 #   classification models and saliency maps.* 2013.
-# - R. Achanta et al. *SLIC superpixels compared to state-of-the-art superpixel methods.* TPAMI
-#   2012.
+# - R. Achanta et al. *SLIC superpixels compared to state-of-the-art superpixel methods.*
+#   TPAMI 2012.
 # - C. Wah et al. *The Caltech-UCSD Birds-200-2011 dataset.* 2011.

@@ -46,6 +46,7 @@ CONFIG = {
     "html_theme_options": {"use_download_button": False, "navbar_persistent": []},
     "html_context": {"default_mode": "light"},  # as the figures are
     "html_copy_source": False,
+    "html_use_index": False,
     "html_show_copyright": False,
     "html_static_path": [str(Path(__file__).with_name("static"))],
     "html_css_files": ["book.css"],
