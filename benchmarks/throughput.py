@@ -7,7 +7,7 @@ convolutions, so Winograd's, which need fewer, can pass 100%.
 import copy
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from unittest import mock
 

@@ -19,7 +19,7 @@ from companion.model import Model
 from companion.nn import NetVLAD
 from companion.nn.normalize import inverse_length
 
-Map = NDArray[np.float32]
+type Map = NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False)

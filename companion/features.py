@@ -26,7 +26,7 @@ from companion.storage import atomic, cache_dir, require_disk
 
 VERSION = 1  # raise it with any change to decoding, resizing or the files' layout
 FLIPS = (0, 1)
-Rows = NDArray[np.intp]
+type Rows = NDArray[np.intp]
 
 
 def fingerprint(*facts: object) -> str:
@@ -114,7 +114,7 @@ class Features:
         distinct = {self.names[row]: row for row in (range(len(self)) if rows is None else rows)}
         return np.array([r for r in distinct.values() if not self._has(r, FLIPS)], dtype=np.intp)
 
-    def check(self, room: bool = False) -> "Features":
+    def check(self, room: bool = False) -> Features:
         """Refuse any image that won't decode and, with `room`, a disk that can't hold them all."""
         missing = self.missing()
         if room and len(missing):
@@ -122,7 +122,7 @@ class Features:
         check_images([self.paths[row] for row in missing])
         return self
 
-    def fill(self, rows: Rows | None = None) -> "Features":
+    def fill(self, rows: Rows | None = None) -> Features:
         """Compute and keep whatever is missing of `rows`, by default all."""
         self._store(self.missing(rows))
         return self

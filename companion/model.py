@@ -24,8 +24,8 @@ from companion.runtime import Runtime, choose
 if TYPE_CHECKING:
     from companion.explain import Explanation
 
-Paths = str | Path | Iterable[str | Path]
-Described = list[tuple[Tensor, Tensor | None]]
+type Paths = str | Path | Iterable[str | Path]
+type Described = list[tuple[Tensor, Tensor | None]]
 
 
 class Model(nn.Module):
@@ -156,7 +156,7 @@ class Model(nn.Module):
             table[f"probability{suffix}"] = best.values[:, place].double().numpy()
         return table
 
-    def explain(self, path: str | Path, **options: Any) -> "Explanation":
+    def explain(self, path: str | Path, **options: Any) -> Explanation:
         """Maps of where the model looks in one image: see `companion.explain.explain`."""
         from companion.explain import explain
 

@@ -4,15 +4,13 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from operator import length_hint
-from typing import TypeVar
 
 from tqdm.auto import tqdm
 
-T = TypeVar("T")
 PATIENCE = 2.0  # seconds
 
 
-def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
+def progress[T](items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
     """Iterate, with a bar in the first process once the work has taken long.
 
     tqdm's own `delay` won't do. In a notebook it builds widgets for every loop, however short, and

@@ -1,7 +1,8 @@
 """Recipes: the stages through which a model is trained. Ours, and each paper's."""
 
 import math
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 
 from companion.methods import Spec
 

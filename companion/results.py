@@ -58,7 +58,7 @@ def unpack(cell: str) -> NDArray[np.bool_]:
     return np.unpackbits(np.frombuffer(bytes.fromhex(bits), np.uint8), count=int(count)) == 1
 
 
-def evaluate(model: "Model", data: "Dataset", flip: bool = True) -> dict[str, Any]:
+def evaluate(model: Model, data: Dataset, flip: bool = True) -> dict[str, Any]:
     """Score a model: one row of `results.csv`, with every setting behind the figure."""
     correct, settings = model.correct(data, flip), asdict(model.spec)
     options, classes = settings.pop("options"), settings.pop("classes")
@@ -97,9 +97,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 def read_table(path: Path) -> pd.DataFrame:
     """What `write_table` wrote. Labels such as `007` and `NA` come back as they went in."""
     text = dict.fromkeys(("dataset", "label", "run", "version"), str)
-    table = pd.read_csv(
-        path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip"
-    )
+    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
     return table.replace("^'", "", regex=True)
 
 

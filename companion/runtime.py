@@ -5,7 +5,6 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
 
 import psutil
 import torch
@@ -15,7 +14,6 @@ from torch import Tensor
 
 from companion.errors import InputError, unknown
 
-T = TypeVar("T")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -112,7 +110,7 @@ def wait_for_all() -> None:
         dist.barrier()
 
 
-def from_first(value: T) -> T:
+def from_first[T](value: T) -> T:
     """The first process's `value`, in every process."""
     box = [value]
     if dist.is_initialized():

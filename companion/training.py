@@ -160,7 +160,7 @@ class Run:
         squares = model.spec.options["svm_loss"] == "squares"
         # A linear system magnifies the rounding of a kernel of low rank, where a hinge does not.
         products, solve = svm.kernel(vectors, squares), svm.solve_squares if squares else svm.solve
-        self._require_finite(products.trace(), stage)
+        self._require_finite(float(products.trace()), stage)
         problem = products, self.targets, len(model.classes), model.spec.options["svm_c"]
         duals, biases = solve(*problem, seen=~held)
         checked = None

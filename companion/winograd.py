@@ -113,7 +113,7 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def pays(x: Tensor, weight: Tensor) -> bool:
     """Whether `convolve` is the faster. Only AVX2 has been timed, so no other CPU takes it."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # a graph keeps the plain operator
+    if torch.compiler.is_compiling():  # a graph keeps the plain operator
         return False
     single = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     wide = min(weight.shape[:2]) >= 64  # or the transforms cost more than they save

@@ -184,6 +184,7 @@ assert_close(pool(outer, x, w), nn.gram(x[None], w[None])[0])
 # %%
 torch.manual_seed(study.settings.seed)
 vlad = nn.NetVLAD(D, words=8).double().requires_grad_(False)
+vlad.start(vlad.codebook)  # works out the assignment again, now in double precision
 
 
 def residuals(x_i):

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from copy import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import BytesIO
 from pathlib import Path

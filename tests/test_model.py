@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
+from copy import replace
 
 import numpy as np
 import pandas as pd

@@ -76,14 +76,12 @@ def test_other_kinds_of_convolution_are_left_alone(calls, other):
     assert calls.call_count == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_half_precision_and_exported_graphs_keep_the_plain_operator(calls):
     layer, x = nn.Conv2d(64, 64, 3, padding=1), torch.randn(1, 64, 24, 24)
     winograd.adopt(layer)
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(x).dtype == torch.bfloat16
-    graphs = torch.export.export(layer, (x,)).module(), torch.jit.trace(layer, x, check_trace=False)
+    graph = torch.export.export(layer, (x,)).module()
     assert not calls.called
-    for graph in graphs:
-        assert_close(graph(x), layer(x), atol=1e-4, rtol=1e-4)
+    assert_close(graph(x), layer(x), atol=1e-4, rtol=1e-4)
     assert calls.called

@@ -135,7 +135,7 @@ class Report:
             for axis in (ax.xaxis, ax.yaxis):
                 axis.set_major_locator(MaxNLocator(20, steps=[1, 2, 5, 10], integer=True))
             ax.grid(color="0.5", alpha=0.2, linewidth=0.5)
-        for i, j in np.argwhere(counts) if size <= COUNTED else []:
+        for i, j in np.argwhere(counts).tolist() if size <= COUNTED else []:
             ink = "white" if shares[i, j] > 0.5 else "black"
             ax.text(j + 1, i + 1, counts[i, j], ha="center", va="center", color=ink, fontsize=8)
         ax.spines[:].set_visible(True)

@@ -119,5 +119,5 @@ def _literal(text: str) -> Any:
     """A chapter's own parameter as the number, list or truth value that it spells, else as text."""
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text

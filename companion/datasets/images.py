@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,12 +16,11 @@ from pillow_heif import register_heif_opener
 from companion.errors import InputError
 from companion.progress import progress
 
-Box = tuple[float, float, float, float]
+type Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels of the upright image, counted from 0."""
 
 MAX_PIXELS = 300_000_000
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "JPEG2000", "PPM"]
-T = TypeVar("T")
 
 register_heif_opener()
 # Pillow's own limit would refuse the pictures of a 200-megapixel phone.
@@ -35,7 +33,7 @@ def listing(faults: Sequence[str], most: int = 100) -> str:
     return "".join(f"\n  {line}" for line in [*faults[:most], *rest])
 
 
-def _each(work: Callable[[str], T], paths: Sequence[str], doing: str) -> list[T]:
+def _each[T](work: Callable[[str], T], paths: Sequence[str], doing: str) -> list[T]:
     """Do `work` on every file in threads, and raise all of its refusals as one."""
 
     def attempt(path: str) -> T | InputError:
@@ -67,7 +65,7 @@ def _blaming(path: str | Path) -> Iterator[None]:
         raise InputError(
             f"{path}: {cause if Path(path).stat().st_size else 'empty file'}"
         ) from None
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         limit = f"{MAX_PIXELS // 10**6} megapixels"
         raise InputError(f"{path}: larger than the limit of {limit}; scale it down") from None
     except MemoryError:

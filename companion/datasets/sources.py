@@ -166,5 +166,5 @@ def _fetch_archive(source: Source, url: str, stage: Path) -> Path:
         file=sys.stderr,
     )
     with tarfile.open(_fetch(url, source.checksum, stage / "archive")) as archive:
-        archive.extractall(stage / "unpacked", filter="data")
+        archive.extractall(stage / "unpacked")
     return stage / "unpacked" / source.folder

@@ -1,7 +1,8 @@
 """The one form that every dataset takes: a table with a row for each image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from companion.errors import InputError
 
 COLUMNS = ["path", "label", "target", "split", "box", "crop"]
 SPLITS = ["train", "val", "test"]
-Metric = Literal["per-image", "per-class"]
+type Metric = Literal["per-image", "per-class"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,13 +65,13 @@ class Dataset:
         cropped = ", cropped to boxes" if self.boxes else ""
         return f"<Dataset {self.name}: {len(self.classes)} classes, {', '.join(sizes)}{cropped}>"
 
-    def _keeping(self, table: pd.DataFrame) -> "Dataset":
+    def _keeping(self, table: pd.DataFrame) -> Dataset:
         parts = self.parts
         if parts is not None:
             parts = parts[parts["path"].isin(table["path"])].reset_index(drop=True)
         return replace(self, table=table.reset_index(drop=True), parts=parts)
 
-    def subset(self, num_classes: int | None = None, per_class: int | None = None) -> "Dataset":
+    def subset(self, num_classes: int | None = None, per_class: int | None = None) -> Dataset:
         """The first `num_classes` classes, and the first `per_class` images of each in a split."""
         if num_classes is not None and num_classes > len(self.classes):
             raise InputError(
@@ -83,7 +84,7 @@ class Dataset:
             table = table.groupby(["split", "target"]).head(per_class)
         return replace(self._keeping(table), classes=classes)
 
-    def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
+    def validation(self, share: float = 0.2, seed: int = 0) -> Dataset:
         """The training images alone, with `share` of each class as the test split.
 
         Choose settings on this, and the real test images stay unseen.
