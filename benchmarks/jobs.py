@@ -25,12 +25,14 @@ from torchvision import transforms
 import companion
 from benchmarks import inputs
 from benchmarks.timing import Comparison, close, compare
-from companion import lowrank, results, runtime
-from companion.backbones import fetch_weights
+from companion import results
+from companion.book.analysis import spectra
 from companion.datasets import Dataset
-from companion.descent import Descent
+from companion.features.backbones import fetch_weights
 from companion.model import Model
-from companion.recipes import Stage
+from companion.system import runtime
+from companion.training.loop import Descent
+from companion.training.recipes import Stage
 
 BATCH = 8
 CONV5 = 24  # where conv5_1 stands in VGG-16's list of layers
@@ -157,7 +159,7 @@ def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comp
 def predict(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
     """The probability of the top class for images that are not in the cache."""
     model, network = _fit(data, plain, "bilinear", precision), plain.network()
-    weight, bias = lowrank.matrices(model).flatten(1).to(plain.device), model.head.classifier.bias
+    weight, bias = spectra.matrices(model).flatten(1).to(plain.device), model.head.classifier.bias
 
     def ours() -> np.ndarray:
         with (
@@ -180,15 +182,15 @@ def grid(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
     model.score(data)
 
     def ours() -> np.ndarray:
-        cells = lowrank.grid(model, data, RANKS, PROJECTIONS)["correct"]
+        cells = spectra.grid(model, data, RANKS, PROJECTIONS)["correct"]
         return np.stack([results.unpack(cell) for cell in cells])
 
     def baseline() -> np.ndarray:
-        spectrum, cells = lowrank.spectrum(lowrank.matrices(model)), []
+        spectrum, cells = spectra.spectrum(spectra.matrices(model)), []
         for rank, projection in product(RANKS, PROJECTIONS):
-            factors, signs = lowrank.truncate(*spectrum, rank)
-            axes, small = lowrank.codecompose(factors, projection)
-            matrices = lowrank.rebuild(axes @ small, signs).to(plain.device)
+            factors, signs = spectra.truncate(*spectrum, rank)
+            axes, small = spectra.codecompose(factors, projection)
+            matrices = spectra.rebuild(axes @ small, signs).to(plain.device)
             cut.head.classifier.weight.copy_(cut.head.pooling.fold(matrices))
             cells.append(cut.correct(data))
         return np.stack(cells)

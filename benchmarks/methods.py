@@ -6,8 +6,8 @@ from typing import Any
 
 import companion
 from benchmarks import inputs
-from companion import localisation
-from companion.methods import method_names
+from companion.book.analysis import saliency
+from companion.methods.table import method_names
 
 
 def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         scoring = timed(model.score, data)[1]
         print(f"{method:<20}{fitting:8.1f}{scoring:8.1f}{explaining:8.2f}", flush=True)
         if method == "lrbp":
-            for view in (localisation.back_projection, localisation.remove_superpixels):
+            for view in (saliency.back_projection, saliency.remove_superpixels):
                 print(f"  {view.__name__:<34}{timed(view, model, seen.image, seen.label)[1]:8.2f}")
 
 

@@ -18,11 +18,12 @@ from torch.utils.flop_counter import FlopCounterMode
 import companion
 from benchmarks import inputs
 from benchmarks.timing import close, compare
-from companion import runtime, winograd
 from companion.datasets import Dataset
-from companion.descent import Descent
+from companion.features import winograd
 from companion.model import Model
-from companion.training import Run
+from companion.system import runtime
+from companion.training.loop import Descent
+from companion.training.run import Run
 
 
 def peak(where: runtime.Runtime) -> float:

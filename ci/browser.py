@@ -13,7 +13,7 @@ from pathlib import Path
 
 from playwright.sync_api import Page
 
-from companion.book import chapters
+from companion.book.publish import chapters
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 NOTEBOOK = "window.jupyterapp?.shell.currentWidget"

@@ -14,11 +14,11 @@ from pathlib import Path
 import click
 from nbformat import NotebookNode, writes
 
-from companion.book import chapters
 from companion.book.home import resources
-from companion.book.running import execute
+from companion.book.publish import chapters
+from companion.book.publish.running import execute
 from companion.book.settings import NAMES
-from companion.storage import cache_dir
+from companion.system.cache import cache_dir
 
 LIMIT = 1_000_000  # bytes
 

@@ -1,22 +1,7 @@
 """Attentional NetVLAD and low-rank bilinear pooling: the package behind the book."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from companion.datasets import load_dataset
-    from companion.model import load
-    from companion.training import fit
-
-__all__ = ["fit", "load", "load_dataset"]
-
-_HOMES = {"fit": "training", "load": "model", "load_dataset": "datasets"}
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `companion --help` and `companion.nn` pay only for themselves.
-    if name in _HOMES:
-        return getattr(import_module(f"companion.{_HOMES[name]}"), name)
-    if name == "nn":
-        return import_module("companion.nn")
-    raise AttributeError(f"module 'companion' has no attribute {name!r}")
+# The names are in `__init__.pyi`. Each is imported on first use, so that `companion --help` and
+# `companion.nn` pay only for themselves.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,16 +1,14 @@
 """The `companion` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import product
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from companion.errors import InputError, unknown
-from companion.storage import CACHED, cache_dir, require_writable, spare, weigh_cache
+from companion.system.cache import CACHED, cache_dir, weigh_cache
+from companion.system.errors import InputError, unknown
+from companion.system.files import legible
 
 DATA_SETTINGS = ("root", "num_classes", "per_class", "boxes")
 OPTIONS = "companion.options"  # where a command's context keeps the method's own options
@@ -26,9 +24,9 @@ class Commands(click.Group):
         except BrokenPipeError:  # as under `| head`; click ends quietly
             raise
         except InputError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(legible(str(error))) from None
         except OSError as error:
-            place = f": {error.filename}" if error.filename else ""
+            place = f": {legible(str(error.filename))}" if error.filename else ""
             raise click.ClickException(f"{error.strerror or error}{place}") from None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -42,7 +40,7 @@ class TrainingCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and not set(args) & set(ctx.help_option_names):
-            from companion.methods import default_options, method_names
+            from companion.methods.table import default_options, method_names
 
             names = {name for method in method_names() for name in default_options(method)}
             for name in sorted(names - {parameter.name for parameter in self.params}):
@@ -60,6 +58,7 @@ class Place(click.Path):
 
 FILE, FOLDER = Place(dir_okay=False, path_type=Path), Place(file_okay=False, path_type=Path)
 root_option = click.option("--root", type=FOLDER, help="Holds the benchmarks (~/datasets).")
+force_option = click.option("--force", is_flag=True, help="Replace files that are not our own.")
 device_option = click.option("--device", help="cuda, mps or cpu. By default the best one here.")
 
 
@@ -74,7 +73,7 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
             "--backbone", help="vgg16, resnet18, resnet50, convnext, dinov2 or a timm name."
         ),
         click.option("--image-size", type=int, help="The side of the square view, in pixels."),
-        click.option("--resize", help="crop (the central square) or squash (the whole image)."),
+        click.option("--resize", help="squash (the whole image) or crop (the central square)."),
         click.option("--tune", help="head (frozen backbone), last-block or all."),
         click.option("--recipe", help="default, or paper for the paper's own schedule."),
         click.option("--epochs", type=int, help="By default, as the recipe has it."),
@@ -100,7 +99,7 @@ def lab(folder: Path | None, arguments: tuple[str, ...]) -> None:
 
     ARGUMENTS, such as --no-browser, go to JupyterLab.
     """
-    from companion.book import running
+    from companion.book.publish import running
 
     running.lab(folder, arguments)
 
@@ -109,27 +108,29 @@ def lab(folder: Path | None, arguments: tuple[str, ...]) -> None:
 @click.argument("chapters", nargs=-1, metavar="[CHAPTER]...")
 @click.option("-p", "parameters", nargs=2, multiple=True, metavar="NAME VALUE", help="A parameter.")
 @click.option("--output", type=FOLDER, help="Takes the notebooks, figures and tables (runs).")
-def run(chapters: tuple[str, ...], parameters: tuple, output: Path | None) -> None:
+@force_option
+def run(chapters: tuple[str, ...], parameters: tuple, output: Path | None, force: bool) -> None:
     """Execute chapters, by number, or all of them.
 
     \b
     companion run 4 7 -p dataset cub -p num_classes 50
     """
-    from companion.book import running
+    from companion.book.publish import running
 
     try:
-        running.run(chapters, dict(parameters), output)
+        running.run(chapters, dict(parameters), output, force)
     except running.ChapterError as error:
-        raise click.ClickException(str(error)) from None
+        raise click.ClickException(legible(str(error))) from None
 
 
 @main.command()
 @click.option("--output", type=FOLDER, default="site", help="Takes the pages (site).")
-def site(output: Path) -> None:
+@force_option
+def site(output: Path, force: bool) -> None:
     """Build the book as a static website."""
-    from companion.book.site import build
+    from companion.book.publish.site import build
 
-    click.echo(build(output))
+    _say(build(output, force))
 
 
 @main.command(cls=TrainingCommand)
@@ -139,7 +140,10 @@ def site(output: Path) -> None:
 @training_options
 @click.option("--seed", type=int, help="Seeds the training. The split stays the same.")
 @click.option("--weights", type=FILE, help="The backbone's weights, in place of a download.")
-def fit(dataset: str, method: str, output: Path, weights: Path | None, **given: Any) -> None:
+@force_option
+def fit(
+    dataset: str, method: str, output: Path, weights: Path | None, force: bool, **given: Any
+) -> None:
     """Train a model, save it, and write a report beside it.
 
     DATASET is a folder of class folders, a CSV (path, label), or one of specimens, cub, cars,
@@ -151,27 +155,32 @@ def fit(dataset: str, method: str, output: Path, weights: Path | None, **given: 
 
     If it is interrupted, the same command resumes.
     """
-    from companion import load_dataset, runtime, training
-    from companion.book.report import assess
+    import companion
+    from companion.book import report
+    from companion.model.file import SAVED_MODEL
+    from companion.system import outputs, processes, runtime
+    from companion.training.checkpoint import remove_checkpoints
 
     checkpoints = output.with_name(f"{output.name}.checkpoints")
     folder = output.with_name(f"{output.stem}-report")
+    written = {output: SAVED_MODEL} | {folder / name: ours for name, ours in report.FILES.items()}
     source, hardware, settings = _divide(given)
-    data = load_dataset(dataset, **source)
-    spare([Path(dataset).expanduser(), *filter(None, [weights]), *data.table["path"]], [output])
-    require_writable(output.parent, checkpoints, folder)
-    with _processes(**hardware):
-        model = training.fit(
-            data, method, weights=weights, checkpoints=checkpoints, **hardware, **settings
-        )
-        if not runtime.is_first():
+    outputs.spare([Path(dataset).expanduser(), *filter(None, [weights])], written)
+    outputs.claim(written, force)
+    outputs.require_writable(checkpoints)
+    data = companion.load_dataset(dataset, **source)
+    outputs.spare(data.table["path"], written)
+    with processes.together(runtime.choose(**hardware)):
+        settings |= hardware | {"weights": weights, "checkpoints": checkpoints}
+        model = companion.fit(data, method, **settings)
+        if not processes.is_first():
             return
         model.save(output)
-    click.echo(f"Saved {output}")
-    shutil.rmtree(checkpoints, ignore_errors=True)
-    report = assess(model, data)
-    click.echo(report.headline)
-    click.echo(f"Report: {report.write(folder)}")
+    _say(f"Saved {output}")
+    remove_checkpoints(checkpoints)
+    assessed = report.assess(model, data)
+    _say(assessed.headline)
+    _say(f"Report: {assessed.write(folder, force)}")
 
 
 @main.command()
@@ -181,47 +190,18 @@ def fit(dataset: str, method: str, output: Path, weights: Path | None, **given: 
 @click.option("--output", type=FILE, help="The CSV file. By default it is printed.")
 @click.option("--overlays", type=FOLDER, help="Takes a picture of where the model looked in each.")
 @device_option
-def predict(
-    file: Path,
-    images: tuple[Path, ...],
-    top: int,
-    output: Path | None,
-    overlays: Path | None,
-    device: str | None,
-) -> None:
+@force_option
+def predict(**given: Any) -> None:
     """Label images with a saved model.
 
     FILE is what `companion fit` saved. IMAGES are files, or folders to search.
     """
-    from companion import load, results
-    from companion.book import report
-    from companion.datasets import find_images
-    from companion.progress import progress
+    from companion.book.labelling import label_images
+    from companion.results import to_csv
 
-    paths, targets = find_images(images), []
-    if overlays:
-        if any(overlays.resolve().is_relative_to(given.resolve()) for given in images):
-            raise InputError(
-                f"Overlays in {overlays} would be mixed with the images, and be read as images the "
-                "next time. Choose a folder outside them."
-            )
-        digits = len(str(len(paths)))  # the row's number keeps a/1.jpg, b/1.jpg and b/1.png apart
-        names = (f"{i:0{digits}}-{Path(path).stem[:50]}.png" for i, path in enumerate(paths, 1))
-        targets = [overlays / name for name in names]
-    written = [*filter(None, [output]), *targets]
-    spare([file, *paths], written)
-    require_writable(*{path.parent for path in written})
-
-    model = load(file, device)
-    table = model.predict(paths, top)
-    if overlays:
-        table["overlay"] = [str(target) for target in targets]
-    if output:
-        results.write_table(table, output)
-    else:
-        click.echo(results.to_csv(table).encode(), nl=False)
-    for i in progress(range(len(targets)), "Overlays"):
-        report.write_overlay(model, paths[i], table["label"][i], targets[i])
+    table = label_images(**given)
+    if not given["output"]:
+        click.echo(to_csv(table).encode(), nl=False)
 
 
 @main.command(cls=TrainingCommand)
@@ -246,35 +226,20 @@ def sweep(
     """Train and score every dataset, method and seed.
 
     What the output's results.csv already holds is skipped, and an interrupted run resumes. A
-    method's own option, such as --rank 8, goes to the methods that have it.
+    method's own option, such as --rank 8, goes to the methods that it has an effect on.
     """
-    from companion import load_dataset, results, runtime
-    from companion.backbones import fetch_weights
-    from companion.book.report import interval
-    from companion.methods import specify
-    from companion.model import Model
-    from companion.trials import trial
+    from companion import load_dataset
+    from companion.results import interval
+    from companion.system import processes, runtime
+    from companion.training import sweeps
 
     source, hardware, settings = _divide(given)
     loaded = [load_dataset(name, **source) for name in datasets]
-    takes = {method: specify(loaded[0], method).options.keys() for method in methods}
-    partial = {name for names in takes.values() for name in names}
-    own = {
-        method: {k: v for k, v in settings.items() if k in names or k not in partial}
-        for method, names in takes.items()
-    }
-    require_writable(output)
-    results.read_results(output / "results.csv")
-    with _processes(**hardware):
-        for data, method in product(loaded, methods):  # some faults show only in a built model
-            spec = specify(data, method, seed=min(seeds), **own[method])
-            Model(spec, runtime.choose(**hardware), fetch_weights(spec.backbone))
-        for data, seed, method in product(loaded, seeds, methods):
-            data = data.validation(validation, seed) if validation else data
-            row = trial(data, method, output, seed=seed, **hardware, **own[method])
-            if runtime.is_first():
-                scored = f"{data.name} (validation)" if validation else data.name
-                click.echo(f"{scored}, {method}, seed {seed}: {interval(row)}")
+    with processes.together(runtime.choose(**hardware)):
+        for row in sweeps.sweep(loaded, methods, seeds, output, validation, **hardware, **settings):
+            if processes.is_first():
+                scored = f"{row['dataset']} (validation)" if validation else row["dataset"]
+                _say(f"{scored}, {row['name']}, seed {row['seed']:g}: {interval(row)}")
 
 
 @main.command()
@@ -287,15 +252,15 @@ def fetch(names: tuple[str, ...], root: Path | None) -> None:
     """
     import timm
 
-    from companion.backbones import BACKBONES, fetch_weights
     from companion.datasets import NAMES, load_dataset
+    from companion.features.backbones import BACKBONES, fetch_weights
 
     known = [*NAMES, *BACKBONES]
     for name in names:
         if name not in known and not timm.is_model(name):
             raise InputError(f"{unknown('name', name, known)} Any timm name works too.")
     for name in names or BOOK_NEEDS:
-        click.echo(f"{name}: {load_dataset(name, root) if name in NAMES else fetch_weights(name)}")
+        _say(f"{name}: {load_dataset(name, root) if name in NAMES else fetch_weights(name)}")
 
 
 @main.command()
@@ -303,7 +268,7 @@ def fetch(names: tuple[str, ...], root: Path | None) -> None:
 def cache(clear: bool) -> None:
     """Show the size of the cache, or clear it."""
     root = cache_dir()
-    click.echo(root)
+    _say(root)
     for part in CACHED:
         size = weigh_cache(part, remove=clear)
         click.echo(f"  {part:<10}{size / 1e6:>10,.1f} MB{' removed' if clear else ''}")
@@ -319,27 +284,11 @@ def _divide(given: dict[str, Any]) -> tuple[dict[str, Any], ...]:
 
 
 def _take_option(ctx: click.Context, option: click.Parameter, text: str | None) -> None:
-    """Pass on a method's option, if given, as the number, truth value or None that it spells."""
-    from companion.methods import CHOICES
+    from companion.methods.options import Spelled
 
     if text is not None:
-        value: Any = {"true": True, "false": False, "none": None}.get(text.lower(), text)
-        for number in (float, int):
-            with suppress(ValueError):
-                value = number(text)
-        ctx.meta.setdefault(OPTIONS, {})[option.name] = text if option.name in CHOICES else value
+        ctx.meta.setdefault(OPTIONS, {})[option.name] = Spelled(text)
 
 
-@contextmanager
-def _processes(device: str | None, precision: str | None) -> Iterator[None]:
-    """Work with the other processes that a launcher started, if any, and part from them after."""
-    import torch.distributed as dist
-
-    from companion import runtime
-
-    runtime.join(runtime.choose(device, precision))
-    try:
-        yield
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
+def _say(text: object) -> None:
+    click.echo(legible(str(text)))

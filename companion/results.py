@@ -1,32 +1,36 @@
 """Accuracies with their intervals, and the tidy table that keeps them."""
 
 import math
-from dataclasses import asdict
-from importlib.metadata import version
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from companion.errors import InputError
-from companion.storage import atomic, cache_dir
-
-if TYPE_CHECKING:
-    from companion.datasets import Dataset
-    from companion.model import Model
+from companion.system.cache import cache_dir
+from companion.system.errors import InputError
+from companion.system.files import atomic, legible
+from companion.system.outputs import writing
 
 Z = 1.959964  # 95% of a normal variable lies within this many standard deviations
 FORMULA = r"^(?=[=+\-@\t\r'])"  # text that a spreadsheet would run, or whose quote it would eat
 
 
-def accuracy(correct: NDArray[np.bool_], weights: NDArray | None = None) -> dict[str, float]:
-    """`accuracy` with Wilson's 95% interval, `low` to `high`, over the draw of test images."""
+def accuracy(
+    correct: NDArray[np.bool_], weights: NDArray | None = None, groups: NDArray | None = None
+) -> dict[str, float]:
+    """`accuracy` with Wilson's 95% interval, `low` to `high`, over the draw of test images.
+
+    Images that share a number in `groups` show one scene, and are taken to be one draw.
+    """
     weights = np.ones(len(correct)) if weights is None else weights
     mean = float(np.average(correct, weights=weights))
-    count = weights.sum() ** 2 / np.square(weights).sum()  # unequal weights count for fewer images
+    draws = weights if groups is None else np.bincount(groups, weights)
+    count = draws.sum() ** 2 / np.square(draws).sum()  # unequal weights count for fewer images
     pull = Z**2 / count
     centre = (mean + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
@@ -58,38 +62,25 @@ def unpack(cell: str) -> NDArray[np.bool_]:
     return np.unpackbits(np.frombuffer(bytes.fromhex(bits), np.uint8), count=int(count)) == 1
 
 
-def evaluate(model: Model, data: Dataset, flip: bool = True) -> dict[str, Any]:
-    """Score a model: one row of `results.csv`, with every setting behind the figure."""
-    correct, settings = model.correct(data, flip), asdict(model.spec)
-    options, classes = settings.pop("options"), settings.pop("classes")
-    return {
-        "dataset": data.name,
-        "classes": len(classes),
-        "train": len(data.train),
-        "test": len(data.test),
-        "validation": data.held_out,
-        "boxes": data.boxes,
-        "metric": data.metric,
-        **settings,
-        "flip": flip,
-        **accuracy(correct, data.test_weights),
-        "head_megabytes": model.head.megabytes,
-        "seconds": round(float(model.history["seconds"].sum()), 1),
-        "hardware": model.runtime.hardware,
-        "precision": model.runtime.precision,
-        "version": version("pooling-companion"),
-        **options,
-        "correct": pack(correct),
-    }
+def interval(row: Mapping[str, Any]) -> str:
+    """An `accuracy` with its `low` and `high`, in words."""
+    return f"{row['accuracy']:.1%} (95% interval {row['low']:.1%} to {row['high']:.1%})"
+
+
+def run_name(method: str, departures: Mapping[str, Any]) -> str:
+    """What a run is found by: the method asked for, and the options that were set on purpose."""
+    spelled = {k: f"{v:g}" if isinstance(v, float) else v for k, v in departures.items()}
+    return ", ".join([method, *(f"{name}={value}" for name, value in spelled.items())])
 
 
 def to_csv(table: pd.DataFrame) -> str:
     """A table as CSV in which text stays text: what looks like a formula gets a leading quote."""
-    return table.replace(FORMULA, "'", regex=True).to_csv(index=False, lineterminator="\n")
+    return legible(table.replace(FORMULA, "'", regex=True).to_csv(index=False, lineterminator="\n"))
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    with atomic(path) as scratch:
+def write_table(table: pd.DataFrame, path: Path, receipt: bool = False) -> None:
+    """Save `to_csv`. With a `receipt`, `outputs.claim` will see if someone edits the file."""
+    with (writing if receipt else atomic)(path) as scratch:
         text = to_csv(table)  # without the byte-order mark, Excel takes UTF-8 for a code page
         scratch.write_text(text, "utf-8" if text.isascii() else "utf-8-sig", newline="")
 
@@ -103,10 +94,12 @@ def read_table(path: Path) -> pd.DataFrame:
 
 def read_results(path: Path) -> pd.DataFrame:
     """A `results.csv`, or an empty table if there is none yet."""
-    table = read_table(path) if path.exists() else pd.DataFrame({"run": []})
-    if "run" not in table:
-        raise InputError(f"{path} is not a table of this package's results. Choose another output.")
-    return table
+    if not path.exists():
+        return pd.DataFrame({"run": []})
+    with suppress(ValueError):  # not text, or not a table
+        if {"method", "run", "correct"} <= set(table := read_table(path)):
+            return table
+    raise InputError(f"{path} is not a table of this package's results. Choose another output.")
 
 
 def record(row: dict[str, Any], path: Path) -> None:

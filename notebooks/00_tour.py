@@ -49,10 +49,12 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import plots, records
-from companion.book.diagrams import Block, pipeline
-from companion.book.report import assess, interval
+from companion.book.evidence import records
+from companion.book.figures import plots
+from companion.book.figures.diagrams import Block, pipeline
+from companion.book.report import assess
 from companion.datasets.images import read_view
+from companion.results import interval
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))

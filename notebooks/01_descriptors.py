@@ -40,9 +40,10 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn, results
-from companion.book import plots, records
-from companion.book import vlad_figures as figures
-from companion.book.diagrams import Block, pipeline
+from companion.book.evidence import comparisons, records
+from companion.book.figures import plots
+from companion.book.figures import vlad as figures
+from companion.book.figures.diagrams import Block, pipeline
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -269,7 +270,7 @@ live = study.compare(methods)
 
 sources = [("kong", "Table 2"), ("nakka", "Table 1"), ("nakka", "Table 5")]
 published = pd.concat([records.published(*source) for source in sources])
-study.show(plots.accuracies(figures.panels(data, live, published), methods), "01_accuracy")
+study.show(plots.accuracies(comparisons.panels(data, live, published), methods), "01_accuracy")
 print(f"Guessing would score {1 / len(data.classes):.1%}")
 
 # %% [markdown]

@@ -42,9 +42,10 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import plots, records
-from companion.book import vlad_figures as figures
-from companion.book.diagrams import Block, pipeline
+from companion.book.evidence import comparisons, records
+from companion.book.figures import plots
+from companion.book.figures import vlad as figures
+from companion.book.figures.diagrams import Block, pipeline
 from companion.methods import METHODS
 
 book.use_theme()
@@ -412,10 +413,10 @@ live = study.compare(methods)
 nakka = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
 kong = records.published("kong", "Table 2").query("method == 'fisher'")
 published = pd.concat([nakka, kong]).drop_duplicates(["method", "dataset", "boxes", "quantity"])
-panels = figures.panels(data, live, published)
+panels = comparisons.panels(data, live, published)
 study.show(plots.accuracies(panels, methods), "02_accuracy")
 if study.settings.profile != "paper":
-    fixed = [method for method in methods[1:] if METHODS[method].rate is None]
+    fixed = [method for method in methods[1:] if METHODS[method].rate == 0]
     print("Codebooks left at their start, under a trained classifier:", ", ".join(fixed) or "none")
 book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]])
 

@@ -43,9 +43,10 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import plots, records
-from companion.book import vlad_figures as figures
-from companion.book.diagrams import Block, pipeline
+from companion.book.evidence import comparisons, records
+from companion.book.figures import plots
+from companion.book.figures import vlad as figures
+from companion.book.figures.diagrams import Block, pipeline
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -320,10 +321,10 @@ study.show(plots.learning_curves(model.history, "attention"), "03_learning")
 # %%
 methods = ["gap", "attention"]
 published = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
-panels = figures.panels(data, study.compare(methods), published)
+panels = comparisons.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "03_accuracy")
 
-leads = figures.gains(panels, [("attention", "gap")]).set_index(["pair", "source"])
+leads = comparisons.leads(panels, [("attention", "gap")]).set_index(["pair", "source"])
 (100 * leads).round(1).rename(columns={"difference": "lead, points"}).astype(object).fillna("–")
 
 # %% [markdown]

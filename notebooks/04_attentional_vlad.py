@@ -43,10 +43,11 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
-from companion.book import ledger, plots, records, scoreboard
-from companion.book import vlad_figures as figures
-from companion.book.diagrams import Block, pipeline
-from companion.explain import as_map
+from companion.book.evidence import comparisons, ledger, records, scoreboard
+from companion.book.figures import plots
+from companion.book.figures import vlad as figures
+from companion.book.figures.diagrams import Block, pipeline
+from companion.model.explain import as_map
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -339,7 +340,7 @@ methods = ["attention", "gap", "att-gap", "netbow", "att-netbow", "netvlad", "at
 methods = ["fc-conv", *methods] if model.spec.backbone.startswith("vgg") else methods
 published = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
 published = published.drop_duplicates(["method", "dataset", "boxes"])
-panels = figures.panels(data, study.compare(methods), published)
+panels = comparisons.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "04_accuracy")
 
 # %% [markdown]
@@ -348,7 +349,7 @@ study.show(plots.accuracies(panels, methods), "04_accuracy")
 
 # %%
 pairs = [(f"att-{pooling}", pooling) for pooling in ("netvlad", "netbow", "gap")]
-leads = figures.gains(panels, [*pairs, ("att-netvlad", "attention")])
+leads = comparisons.leads(panels, [*pairs, ("att-netvlad", "attention")])
 study.show(figures.gain_plot(leads), "04_gains")
 
 for lead in leads.dropna().itertuples():
@@ -390,7 +391,7 @@ sweep = pd.DataFrame(sweep)
 study.keep(sweep, "04_lambda")
 
 # %%
-sweeps = figures.panels(data, sweep, records.published("nakka", "Table 4"), "04_lambda")
+sweeps = comparisons.panels(data, sweep, records.published("nakka", "Table 4"), "04_lambda")
 study.show(figures.lambda_sweeps(sweeps), "04_lambda_sweep")
 for title, table in sweeps.items():
     spread = 100 * (table["accuracy"].max() - table["accuracy"].min())

@@ -42,11 +42,13 @@ import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, lowrank, nn, results, svm
-from companion.book import bilinear_figures as figures
-from companion.book import records
-from companion.book.diagrams import Block, pipeline
+from companion import book, nn, results
+from companion.book.analysis import spectra
+from companion.book.evidence import records
+from companion.book.figures import bilinear as figures
+from companion.book.figures.diagrams import Block, pipeline
 from companion.datasets.images import read_view
+from companion.training import svm
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -57,14 +59,14 @@ study = book.Study(book.read_parameters(globals()))
 # %%
 data = study.data
 model = study.fit("bilinear")
-weights = lowrank.matrices(model)  # a matrix W for each class: [C, D, D]
+weights = spectra.matrices(model)  # a matrix W for each class: [C, D, D]
 dim = weights.shape[-1]
 
 example = data.test.iloc[0]
 described = model.head.descriptors(next(model.descriptors(data.test.head(1))))
 pooled = model.head.pooling.unfold(model.head.pooling(described))[0].cpu()
 own = weights[example.target]
-own_values, own_vectors = lowrank.spectrum(own)
+own_values, own_vectors = spectra.spectrum(own)
 print(data, model, sep="\n")
 
 # %%
@@ -72,7 +74,7 @@ busiest = pooled.diagonal().topk(min(40, dim)).indices
 matrices = {
     "The image, pooled: Z": pooled,
     "Its class's weights: W": own,
-    "W from 8 eigenvalues": lowrank.rebuild(*lowrank.truncate(own_values, own_vectors, 8)),
+    "W from 8 eigenvalues": spectra.rebuild(*spectra.truncate(own_values, own_vectors, 8)),
 }
 corners = {title: matrix[busiest][:, busiest] for title, matrix in matrices.items()}
 view = read_view(example.path, example.crop, 224, model.spec.resize)
@@ -393,7 +395,7 @@ spectrum = pd.DataFrame(
 )
 study.keep(spectrum, "05_spectrum")
 
-paper = figures.published("Fig 2", "eigenvalue").rename(columns={"eigenvalue": "mean"})
+paper = records.kong("Fig 2", "eigenvalue").rename(columns={"eigenvalue": "mean"})
 panels = records.sources(data, spectrum, records.recorded("05_spectrum"), paper)
 study.show(figures.spectra(panels), "05_spectrum")
 
@@ -427,9 +429,9 @@ print(f"The largest 8 of {dim} hold {share:.1%} of ‖W‖², on average.")
 
 # %%
 left, singular, right = torch.linalg.svd(W)
-values, vectors = lowrank.spectrum(W)  # largest magnitude first
+values, vectors = spectra.spectrum(W)  # largest magnitude first
 for r in range(1, 9):
-    W_r = lowrank.rebuild(*lowrank.truncate(values, vectors, r))
+    W_r = spectra.rebuild(*spectra.truncate(values, vectors, r))
     assert_close(W_r, left[:, :r] * singular[:r] @ right[:r])
     assert_close((W - W_r).square().sum(), values[r:].square().sum())
 
@@ -439,10 +441,10 @@ for r in range(1, 9):
 
 # %%
 tried = sorted({r for r in [*ranks, 8] if r < dim} | {dim})
-by_rank = lowrank.grid(model, data, tried)
+by_rank = spectra.grid(model, data, tried)
 study.keep(by_rank, "05_ranks")
 
-paper = figures.published("Fig 3", "accuracy")
+paper = records.kong("Fig 3", "accuracy")
 panels = records.sources(data, by_rank, records.recorded("05_ranks"), paper)
 study.show(figures.rank_curves(panels), "05_ranks")
 
@@ -506,7 +508,7 @@ book.slider(draw, "05_rank", study.settings.output, rank=book.Axis("rank r", tri
 # Solution 1
 # The bound is reached only by an image whose Z is a multiple of the part that was dropped.
 for r in range(1, 8):
-    dropped = W - lowrank.rebuild(*lowrank.truncate(values, vectors, r))
+    dropped = W - spectra.rebuild(*spectra.truncate(values, vectors, r))
     moved, bound = (z @ dropped.flatten()).abs().max(), values[r:].norm()
     print(f"rank {r}: scores move by up to {moved:.2f}, and the bound is {bound:.2f}")
     assert moved <= bound

@@ -46,9 +46,9 @@ import torch
 from torch.testing import assert_close
 
 from companion import book, nn, results
-from companion.book import bilinear_figures as figures
-from companion.book import records
-from companion.book.diagrams import Block, pipeline
+from companion.book.evidence import records
+from companion.book.figures import bilinear as figures
+from companion.book.figures.diagrams import Block, pipeline
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -315,7 +315,7 @@ for name, table in records.recorded().items():
     if len(compact):
         recorded[name] = pd.concat([compact, records.select(table, "bilinear")])
 
-paper = figures.published("Table 2", "accuracy").assign(out_features=8192)
+paper = records.kong("Table 2", "accuracy").assign(out_features=8192)
 paper = paper[paper["method"].isin([*layers, "bilinear"])]
 panels = records.sources(data, live, recorded, paper)
 study.show(figures.compact_curves(panels), "06_accuracy")

@@ -44,10 +44,12 @@ import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, lowrank, nn, results
-from companion.book import bilinear_figures as figures
-from companion.book import plots, records
-from companion.book.diagrams import Block, pipeline
+from companion import book, nn, results
+from companion.book.analysis import spectra
+from companion.book.evidence import records
+from companion.book.figures import bilinear as figures
+from companion.book.figures import plots
+from companion.book.figures.diagrams import Block, pipeline
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -522,7 +524,7 @@ book.slider(draw, "07_lambda", study.settings.output, penalty=axis)
 # It rules out none. W has at most r / 2 eigenvalues of each sign, so the factors of Eq. 4 fit in
 # the same shapes. They give the same W with orthogonal parts, so the best factors for each W pay
 # just the SVM's penalty. The charge only picks among equal factorisations.
-columns, kept_signs = lowrank.truncate(*lowrank.spectrum(W), rank=4)
+columns, kept_signs = spectra.truncate(*spectra.spectrum(W), rank=4)
 new_plus, new_minus = columns[:, kept_signs > 0], columns[:, kept_signs < 0]
 assert new_plus.shape == U_plus.shape
 assert_close(new_plus @ new_plus.T - new_minus @ new_minus.T, W)

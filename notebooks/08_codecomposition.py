@@ -44,10 +44,13 @@ import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, lowrank, nn, results, starts
-from companion.book import bilinear_figures as figures
-from companion.book import plots, records
-from companion.book.diagrams import Block, pipeline
+from companion import book, nn, results
+from companion.book.analysis import spectra
+from companion.book.evidence import records
+from companion.book.figures import bilinear as figures
+from companion.book.figures import plots
+from companion.book.figures.diagrams import Block, pipeline
+from companion.methods.initialize import principal_axes
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -153,7 +156,7 @@ toy = torch.randn(5, 7, 2, dtype=torch.float64)  # the factors of 5 classes, wit
 M = torch.cat(list(toy), dim=1)
 q, s, _ = torch.linalg.svd(M)
 
-P, V = lowrank.codecompose(toy, projection=3)
+P, V = spectra.codecompose(toy, projection=3)
 assert_close(P @ P.T, q[:, :3] @ q[:, :3].T)  # the same subspace, whatever the columns' signs
 assert_close((toy - P @ V).square().sum(), s[3:].square().sum())
 
@@ -181,7 +184,7 @@ assert_close(guess @ coordinates, P @ P.T @ M)
 
 # %%
 by_theorem = 10 * torch.log10(M.abs().max() ** 2 / (s[3:].square().sum() / M.numel()))
-assert_close(lowrank.psnr(toy, P @ V), by_theorem.item())
+assert_close(spectra.psnr(toy, P @ V), by_theorem.item())
 
 # %% [markdown]
 # Now for images. The default ones, the specimens, are synthetic: they teach, and only photographs
@@ -191,7 +194,7 @@ assert_close(lowrank.psnr(toy, P @ V), by_theorem.item())
 # %%
 data = study.data
 model = study.fit("bilinear")
-weights = lowrank.matrices(model)
+weights = spectra.matrices(model)
 classes, dim, _ = weights.shape
 
 between = [r, 12], [20, 50, m, 200]
@@ -199,7 +202,7 @@ if study.settings.profile == "paper":
     between = range(2, 21, 2), range(10, 301, 10)  # the paper's own grid
 all_ranks = sorted({value for value in [*ranks, *between[0]] if value <= dim})
 all_projections = sorted({min(value, dim) for value in [*projections, *between[1]]})
-grid = lowrank.grid(model, data, all_ranks, all_projections)
+grid = spectra.grid(model, data, all_ranks, all_projections)
 study.keep(grid, "08_grid")
 
 print(data)
@@ -224,7 +227,7 @@ study.show(figures.grid_maps(records.sources(data, grid, recorded)), "08_grid")
 # 5), so the two figures seem to come from different trained models, and should not be compared.
 
 # %%
-panels = records.sources(data, grid, recorded, figures.published("Fig 5", "accuracy"))
+panels = records.sources(data, grid, recorded, records.kong("Fig 5", "accuracy"))
 study.show(figures.projection_curves(panels, rank=r), "08_projection")
 
 full = study.run("bilinear")
@@ -240,18 +243,18 @@ print(f"The difference is {points:+.1f} points (95% interval {low:+.1f} to {high
 # are the other ranks. On the right, "full" counts all $D^2$ weights of every class.
 
 # %%
-values, vectors = lowrank.spectrum(weights)
+values, vectors = spectra.spectrum(weights)
 strongest = weights[0].norm(dim=1).topk(min(32, dim)).indices
 rank_axis = book.Axis("rank r", [value for value in all_ranks if value in ranks], r)
 projection_axis = book.Axis("projection m", sorted({min(v, dim) for v in projections}), m)
 
 rebuilt = {}
 for rank in rank_axis.values:
-    factors, signs = lowrank.truncate(values, vectors, rank)
-    axes, small = lowrank.codecompose(factors, dim)  # a smaller m takes the first of these axes
+    factors, signs = spectra.truncate(values, vectors, rank)
+    axes, small = spectra.codecompose(factors, dim)  # a smaller m takes the first of these axes
     for projection in projection_axis.values:
         kept = axes[strongest, :projection] @ small[0, :projection]
-        rebuilt[rank, projection] = lowrank.rebuild(kept, signs[0])
+        rebuilt[rank, projection] = spectra.rebuild(kept, signs[0])
 
 
 def draw(rank, projection):
@@ -285,9 +288,9 @@ few = data.train.sample(min(64, len(data.train)), random_state=study.settings.se
 batches = [model.head.descriptors(batch).cpu() for batch in model.descriptors(few)]
 sample = torch.cat(batches).flatten(0, 1)
 sample = sample[torch.randperm(len(sample))[:10_000]]
-pca = torch.nn.functional.normalize(starts.principal_axes(sample, dim), dim=0)
+pca = torch.nn.functional.normalize(principal_axes(sample, dim), dim=0)
 
-toy_axes = torch.nn.functional.normalize(starts.principal_axes(M.T, 3), dim=0)
+toy_axes = torch.nn.functional.normalize(principal_axes(M.T, 3), dim=0)
 assert_close(toy_axes @ toy_axes.T, (P @ P.T).float())  # PCA is Theorem 2 on other columns
 
 # %% [markdown]
@@ -296,9 +299,9 @@ assert_close(toy_axes @ toy_axes.T, (P @ P.T).float())  # PCA is Theorem 2 on ot
 # rank 8, against the best subspace and a random one.
 
 # %%
-factors, _ = lowrank.truncate(values, vectors, r)
+factors, _ = spectra.truncate(values, vectors, r)
 bases = {
-    "best (Theorem 2)": lowrank.codecompose(factors, dim)[0],
+    "best (Theorem 2)": spectra.codecompose(factors, dim)[0],
     "PCA of descriptors": pca,
     "random": torch.linalg.qr(torch.randn(dim, dim)).Q,
 }
@@ -368,7 +371,7 @@ def cost(module, forward, feature):
 
 costs = pd.DataFrame([{"model": name} | cost(*head) for name, head in heads.items()])
 study.keep(costs, "08_costs")
-costs["published MB"] = figures.published("Table 1", "megabytes")["megabytes"].to_numpy()
+costs["published MB"] = records.kong("Table 1", "megabytes")["megabytes"].to_numpy()
 assert costs["numbers"].iloc[-1] == D * m + C * r * m + C  # the formula, and the biases
 costs.set_index("model").round(2)
 
@@ -424,7 +427,7 @@ sizes
 methods = ["fc", "fisher", "bilinear", "maclaurin", "sketch", "lrbp"]
 table = records.published("kong", "Table 2")
 printed = 100 * table[table["quantity"] == "accuracy"].pivot_table("value", "dataset", "method")
-published_sizes = figures.published("Table 2", "megabytes").set_index("method")
+published_sizes = records.kong("Table 2", "megabytes").set_index("method")
 printed.loc["size on cub, MB"] = published_sizes["megabytes"]
 printed[methods].rename_axis("published")
 
@@ -437,7 +440,7 @@ recorded = {
     name: pd.concat([records.select(rows, method) for method in methods])
     for name, rows in records.recorded().items()
 }
-panels = records.sources(data, live, recorded, figures.published("Table 2", "accuracy"))
+panels = records.sources(data, live, recorded, records.kong("Table 2", "accuracy"))
 study.show(plots.accuracies(panels, methods), "08_table2")
 book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]])
 
@@ -505,7 +508,7 @@ assert fewest == D * m // (r * (D - m)) + 1 == 16
 # Solution 3
 # The root acts entry by entry, so it depends on the axes in which the matrix is written.
 G = nn.gram(M.T[None].abs())[0]  # any ten descriptors will do
-B = lowrank.rebuild(V[0], torch.tensor([1.0, -1.0]))
+B = spectra.rebuild(V[0], torch.tensor([1.0, -1.0]))
 W = P @ B @ P.T
 assert_close((W * G).sum(), (B * (P.T @ G @ P)).sum())
 root_first, root_last = P.T @ nn.signed_sqrt(G) @ P, nn.signed_sqrt(P.T @ G @ P)

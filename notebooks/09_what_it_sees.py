@@ -43,10 +43,12 @@ import torch
 from IPython.display import display
 from torch.testing import assert_close
 
-from companion import book, localisation, nn, results
-from companion.book import plots, records, seeing
-from companion.book.diagrams import Block, pipeline
-from companion.explain import evidence
+from companion import book, nn, results
+from companion.book.analysis import localisation, saliency
+from companion.book.evidence import records
+from companion.book.figures import plots, seeing
+from companion.book.figures.diagrams import Block, pipeline
+from companion.model.explain import evidence
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -223,10 +225,8 @@ assert_close(torch.autograd.grad(torch.trace(A @ A.T @ pooled) / 2, X)[0], sent_
 # %%
 greedy = study.settings.profile == "paper"
 count, share = segments or (200 if greedy else 30), 0 if greedy else 1 / 3
-slopes = [localisation.back_projection(lrbp, one.image, one.label) for one in seen]
-removals = [
-    localisation.remove_superpixels(lrbp, one.image, one.label, count, share) for one in seen
-]
+slopes = [saliency.back_projection(lrbp, one.image, one.label) for one in seen]
+removals = [saliency.remove_superpixels(lrbp, one.image, one.label, count, share) for one in seen]
 study.show(seeing.three_ways(seen[:4], slopes[:4], removals[:4]), "09_kong_fig8")
 
 # %% [markdown]

@@ -44,10 +44,13 @@ import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, nn, svm
-from companion.book import records, scoreboard, vlad_figures
-from companion.book.diagrams import Block, pipeline
-from companion.methods import AUTO_OPTIONS, specify
+from companion import book, nn
+from companion.book.evidence import comparisons, records
+from companion.book.figures import standings
+from companion.book.figures import vlad as vlad_figures
+from companion.book.figures.diagrams import Block, pipeline
+from companion.methods.spec import AUTO_OPTIONS, specify
+from companion.training import svm
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -209,7 +212,7 @@ own = {"recipe": "default", "tune": "head"}
 runs = [study.run(m, **own) for m in ("probe", "bilinear", "att-bilinear", "lrbp", "att-lrbp")]
 runs.append(study.run("bilinear", matrix_sqrt=True, **own))
 live = records.live_title(study.data)
-study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(runs)), live), "10_combined")
+study.show(standings.over_the_probe(comparisons.gains(pd.DataFrame(runs)), live), "10_combined")
 
 # %% [markdown]
 # A dot is a model's accuracy less the probe's, on the same test images, and its line is the paired
@@ -301,15 +304,14 @@ for slope in torch.autograd.grad(objective, [theta, bias]):
 # root was made for rectified channels, each of which detects something. A principal axis has no
 # such meaning, and its entries lie on both sides of zero, where a root enlarges noise most. So
 # after the matrix root we leave it out (`signed_root=False`). We call the sum of these choices
-# *auto's head*. On a CNN, which has no token, the two options that use one do nothing.
+# `auto`. On a CNN, which has no token, it does without the two options that use one.
 
 # %%
 modern, rooted = [], {}
 for name in backbones:
-    rooted[name] = {"backbone": name, **AUTO_OPTIONS, **own}
-    del rooted[name]["reduce"]
-    modern.append(study.run("probe", backbone=name, **own))
-    modern.append(study.run("bilinear", reduce=width, **rooted[name]))
+    rooted[name] = {"backbone": name, "image_size": study.settings.image_size or 448, **own}
+    modern.append(study.run("probe", **rooted[name]))
+    modern.append(study.run("auto", reduce=width, **rooted[name]))
 
 # %% [markdown]
 # ## A small head, chosen honestly
@@ -326,7 +328,7 @@ for name in backbones:
 # %%
 validation, tried = study.data.validation(), []
 for m in small_widths:
-    model = study.fit("bilinear", validation, reduce=m, **rooted[backbones[0]])
+    model = study.fit("auto", validation, reduce=m, **rooted[backbones[0]])
     tried.append(
         {"reduce": m, "megabytes": model.head.megabytes, "held_out": model.score(validation)}
     )
@@ -335,14 +337,14 @@ study.keep(tried, "10_small_heads")
 
 light = tried[tried["megabytes"] <= max(megabytes, tried["megabytes"].min())]
 choice = int(light.loc[light["held_out"].idxmax(), "reduce"])
-modern.append(study.run("bilinear", reduce=choice, **rooted[backbones[0]]))
+modern.append(study.run("auto", reduce=choice, **rooted[backbones[0]]))
 print(f"Chosen on {len(validation.test)} held-out training images: reduce={choice}.")
 if tried["megabytes"].min() > megabytes:
     print(f"No candidate is under {megabytes:g} MB for this many classes, so that is the smallest.")
 book.in_percent(tried.set_index("reduce"), "held_out")
 
 # %%
-study.show(scoreboard.over_the_probe(scoreboard.gains(pd.DataFrame(modern)), live), "10_modern")
+study.show(standings.over_the_probe(comparisons.gains(pd.DataFrame(modern)), live), "10_modern")
 
 # %% [markdown]
 # Compare within a panel to judge the pooling, and compare the probes' accuracies across panels to
@@ -367,10 +369,10 @@ pd.Series(AUTO_OPTIONS, name="value", dtype=object).to_frame().T
 # set, which may flatter them there. Where a dataset has several probes, the best one is shown.
 
 # %%
-recorded = {run: scoreboard.gains(table) for run, table in records.recorded().items()}
+recorded = {run: comparisons.gains(table) for run, table in records.recorded().items()}
 for run, table in recorded.items():
     if len(table):
-        study.show(scoreboard.over_the_probe(table, f"Recorded: {run}"), f"10_recorded_{run}")
+        study.show(standings.over_the_probe(table, f"Recorded: {run}"), f"10_recorded_{run}")
 
 # %% [markdown]
 # The answer depends on the task. Among cars, pooling the patches halves the probe's errors. Among
@@ -383,7 +385,9 @@ for run, table in recorded.items():
 
 # %%
 birds = records.recorded()["CUB-50"]
-study.show(scoreboard.sizes(birds, "Recorded: CUB-50, frozen backbones"), "10_sizes")
+study.show(
+    standings.sizes(comparisons.contenders(birds), "Recorded: CUB-50, frozen backbones"), "10_sizes"
+)
 
 # %% [markdown]
 # ## What we learned

@@ -44,8 +44,10 @@ import pandas as pd
 from IPython.display import display
 from torch.testing import assert_close
 
-from companion import book, lowrank, results
-from companion.book import ledger, plots, records, scoreboard
+from companion import book, results
+from companion.book.analysis import spectra
+from companion.book.evidence import ledger, records, scoreboard
+from companion.book.figures import plots, standings
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -71,9 +73,9 @@ for weight in ledger.LAMBDAS:
 
 # %%
 bilinear = study.fit("bilinear")
-eigenvalues = lowrank.spectrum(lowrank.matrices(bilinear))[0].sort(descending=True).values
+eigenvalues = spectra.spectrum(spectra.matrices(bilinear))[0].sort(descending=True).values
 widths = [m for m in (10, 30, 50, 100) if m <= eigenvalues.shape[1]]
-grid = lowrank.grid(bilinear, study.data, [2, 4, 8, 10], [None, *widths])
+grid = spectra.grid(bilinear, study.data, [2, 4, 8, 10], [None, *widths])
 cuts = {
     "05_spectrum": pd.DataFrame({"mean": eigenvalues.mean(0)}),
     "05_ranks": grid,
@@ -86,7 +88,7 @@ settings = recorded + live
 ledgers = [ledger.ledger(setting) for setting in settings]
 ledgers = [rows for rows in ledgers if rows["ours"].notna().any()]
 study.keep(pd.concat(map(ledger.ledger, live)), "11_ledger")
-study.show(scoreboard.verdicts(pd.concat(ledgers)), "11_verdicts")
+study.show(standings.verdicts(pd.concat(ledgers)), "11_verdicts")
 
 # %% [markdown]
 # That is the answer in brief: a column for each *setting*, that is, a dataset and a way of training

@@ -48,13 +48,13 @@ from torch.testing import assert_close
 
 import companion
 from companion import book, results
-from companion.book import plots
-from companion.book.diagrams import Block, pipeline
+from companion.book.figures import plots
+from companion.book.figures.diagrams import Block, pipeline
 from companion.book.report import assess
 from companion.datasets import NAMES
-from companion.datasets.images import digests, read_view
-from companion.explain import as_pixels
-from companion.methods import specify
+from companion.datasets.images import read_view
+from companion.methods.spec import specify
+from companion.model.explain import as_pixels
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -72,13 +72,13 @@ else:
     data = study.data
 
 examples = data.train.groupby("target").head(1).head(6)
-views = [read_view(row.path, row.crop, 224, "crop") for row in examples.itertuples()]
+views = [read_view(row.path, row.crop, 224, "squash") for row in examples.itertuples()]
 study.show(plots.gallery(views, list(examples["label"])), "12_images")
 data
 
 # %% [markdown]
-# The model sees a square. If a central one, as here, cuts off what matters in your images, pass
-# `resize="squash"` to `fit`, which keeps the whole image; `resize="crop"` keeps its proportions.
+# The model sees a square. It is the whole image, squeezed to fit, so nothing at the sides is lost.
+# Pass `resize="crop"` to `fit` to keep the proportions and take the central square instead.
 #
 # ## The folder and its split
 #
@@ -92,17 +92,20 @@ data
 # ```
 #
 # If the images come without a split, it holds out a fifth of each class for testing, the same fifth
-# every time. Identical files stay on one side, or the test would reward memory.
+# every time. It also compares the pictures themselves, and puts the frames of a burst, or a
+# photograph and its smaller copy, in one `group`. A group stays on one side, or the test would
+# reward memory.
 
 # %%
-shared = set(digests(data.train["path"])) & set(digests(data.test["path"]))
-print(f"Files that are among both the training and the test images: {len(shared)}")
+shared = set(data.train["group"]) & set(data.test["group"])
+scenes = data.table["group"].nunique()
+print(f"{len(data.table)} images show {scenes} scenes, of which {len(shared)} are on both sides.")
 pd.crosstab(data.table["label"], data.table["split"]).head(12)
 
 # %% [markdown]
-# No program can tell that two *different* files show the same moth. If you took several pictures of
-# each individual, make the split yourself, by individual: with `train/` and `test/` folders, or a
-# `split` column in the CSV. [Your images](../docs/your-images.md) has the details.
+# It can't tell that two *different* scenes show the same moth. If you photographed each individual
+# from several sides, name the individual in a `group` column of the CSV.
+# [Your images](../docs/your-images.md) has the details.
 #
 # ## Choose without looking at the test images
 #
@@ -175,8 +178,8 @@ book.in_percent(report.per_class().sort_values("recall").head(12), "recall", "pr
 # %% [markdown]
 # The weakest classes come first. **Recall** is the share of a class's images that the model got
 # right, with its 95% interval (Wilson, 1927) from `low` to `high`. **Precision** is the share of
-# the images given that label which deserved it. When classes are very unequal, read these and not
-# the accuracy, which a model can earn by always naming the largest class.
+# the images given that label which deserved it. When classes are very unequal, a model can earn a
+# high accuracy by always naming the largest. That is why the first line gives two more figures.
 
 # %%
 study.show(report.confusion_figure(), "12_confusion")
@@ -236,8 +239,8 @@ answers.assign(path=["/".join(Path(path).parts[-2:]) for path in answers["path"]
 # confidence and never the ranking.
 #
 # Those images are your `val` split, if you have one. Otherwise they are about a fifth of the
-# training images, or fewer of a large set, which the classifier first does without and then, as a
-# rule, learns too. So take the probabilities as a guide. They also sum to one over *your* classes:
+# training images, or fewer of a large set, which the model first does without and then learns
+# too. The probabilities sum to one over *your* classes:
 # shown a teapot, the model will still name a moth.
 #
 # ## Export

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import companion
-from companion.backbones import Backbone
+from companion.features.backbones import Backbone
 
 
 @pytest.fixture(scope="session", autouse=True)

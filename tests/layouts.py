@@ -151,3 +151,13 @@ WRITERS = {
     "dtd": write_dtd,
     "indoor": write_indoor,
 }
+
+
+def scene(seed, size=(160, 120)):
+    """A synthetic picture with detail at every scale, as a photograph has."""
+    random, (width, height) = np.random.default_rng([7, seed]), size
+    cycles = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)).clip(0.01)
+    noise = np.fft.rfft2(random.normal(size=(3, height, width)))
+    field = np.fft.irfft2(noise / cycles**1.3, s=(height, width))
+    pixels = 128 + 50 * (field - field.mean()) / field.std()
+    return Image.fromarray(pixels.transpose(1, 2, 0).clip(0, 255).astype(np.uint8))

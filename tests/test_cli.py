@@ -1,5 +1,6 @@
 import errno
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -11,11 +12,13 @@ from click.testing import CliRunner
 from PIL import Image
 
 import companion
-from companion import backbones, trials
-from companion.book import report, running
+from companion.book import report
+from companion.book.publish import running
 from companion.cli import main
-from companion.descent import Descent
+from companion.features import backbones
 from companion.model import Model
+from companion.training import sweeps as trials
+from companion.training.loop import Descent
 
 SMALL = ["--backbone", "resnet18", "--image-size", "64"]
 
@@ -43,8 +46,8 @@ def fitted(weaves_folder, tmp_path_factory):
         "none",
         "--penalty",
         "1e-3",
-        "--relu",
-        "false",
+        "--rate",
+        "2",
         "--epochs",
         "2",
     ]
@@ -63,7 +66,7 @@ def test_help_imports_nothing_heavy():
 def test_fit_saves_a_model_and_a_report_and_nothing_else(fitted, weaves):
     path, printed = fitted
     model = companion.load(path)
-    given = {"rank": 4, "projection": None, "penalty": 1e-3, "relu": False}
+    given = {"rank": 4, "projection": None, "penalty": 1e-3, "rate": 2.0}
     assert given.items() <= model.spec.options.items()
     assert f"12 test images: {model.score(weaves):.1%} (95% interval" in printed
     assert {entry.name for entry in path.parent.iterdir()} == {path.name, "布-report"}
@@ -85,6 +88,9 @@ def test_fit_saves_a_model_and_a_report_and_nothing_else(fitted, weaves):
         ("fit DATA gap --output file --weights file", 1, "one of this command's inputs"),
         ("predict file DATA", 1, "file is damaged"),
         ("predict file DATA --output file", 1, "one of this command's inputs"),
+        ("fit DATA gap --output file", 1, "file is not an earlier output of this command"),
+        ("predict m DATA --output file", 1, "file is not an earlier output of this command"),
+        ("sweep --dataset DATA --method lrbp --svm-c 3 SMALL", 1, "svm_c would do nothing"),
         ("predict file missing.jpg", 1, "missing.jpg"),
         ("sweep --dataset DATA --method gap --method lrpb", 1, "Did you mean 'lrbp'"),
         ("sweep --dataset DATA --dataset cubb --method gap", 1, "Did you mean 'cub'"),
@@ -118,7 +124,7 @@ def test_fit_loses_nothing_to_an_interruption_or_a_full_disk(weaves_folder, tmp_
         return epoch(self, number, *args)
 
     monkeypatch.setattr(Descent, "epoch", stopping_once)
-    monkeypatch.setattr("companion.training.SAVE_EVERY", 0)
+    monkeypatch.setattr("companion.training.checkpoint.SAVE_EVERY", 0)
     call(*command, code=1)
     with monkeypatch.context() as patch:
         patch.setattr(Model, "save", full)
@@ -158,18 +164,73 @@ def test_overlays_never_collide_or_touch_an_image(fitted, weaves, tmp_path):
     assert "inputs" in call("predict", fitted[0], *clash, code=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("words", "mine"),
+    [
+        ("fit DATA gap SMALL --output m", "m"),
+        ("fit DATA gap SMALL --output m", "m-report/index.html"),
+        ("fit DATA gap SMALL --output m", "m-report/classes.csv"),
+        ("predict MODEL IMAGE --output labels.csv", "labels.csv"),
+        ("predict MODEL IMAGE --overlays maps", "maps/1-1-0.png"),
+        ("site --output pages", "pages/index.html"),
+        ("site --output pages", "pages/docs/api.html"),
+        ("run 2 --output work", "work/02_soft_vlad.ipynb"),
+    ],
+)
+def test_a_file_of_the_users_is_replaced_by_force_alone(
+    words, mine, fitted, weaves_folder, tmp_path, monkeypatch, trunk_images
+):
+    monkeypatch.chdir(tmp_path)
+    Path(mine).parent.mkdir(parents=True, exist_ok=True)
+    Path(mine).write_text("path,label\nmoth.jpg,luna\n")
+    image = weaves_folder / "test/weave 0/1-0.png"
+    stands_for = {"DATA": [weaves_folder], "SMALL": SMALL, "MODEL": fitted[:1], "IMAGE": [image]}
+    command = [w for word in words.split() for w in stands_for.get(word, [word])]
+    assert f"{Path(mine)} is not an earlier output" in call(*command, code=1).stderr
+    assert not trunk_images
+    assert [path for path in Path().rglob("*") if path.is_file()] == [Path(mine)]
+    if command[0] in ("fit", "predict"):
+        call(*command, "--force")
+        assert b"luna" not in Path(mine).read_bytes()
+        call(*command)  # and now it is ours
+
+
+def test_labels_that_were_corrected_by_hand_are_kept(fitted, weaves_folder, tmp_path):
+    sheet = tmp_path / "labels.csv"
+    command = "predict", fitted[0], weaves_folder / "test", "--output", sheet
+    call(*command)
+    sheet.write_bytes(sheet.read_bytes().replace(b",weave 1,", b",weave 2,", 1))
+    assert "has been edited since" in call(*command, code=1).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_unicode(weave, tmp_path):
+    odd = os.fsdecode(b"caf\xe9")
+    folder = weave(tmp_path / odd, [5, 5])
+    place = (folder / "weave 0").rename(folder / odd)
+    for number, path in enumerate(sorted(place.iterdir())):
+        path.rename(place / f"{odd}{number}.png")
+    model, sheet = tmp_path / f"{odd}.safetensors", tmp_path / "out.csv"
+    call("fit", folder, "gap", "--output", model, *SMALL)
+    call("predict", model, place, "--output", sheet, "--overlays", tmp_path / "maps")
+    call("sweep", "--dataset", folder, "--method", "gap", "--output", tmp_path / "runs", *SMALL)
+    assert set(pd.read_csv(sheet)["label"]) == {r"caf\xe9"}
+    assert r"caf\xe90.png" in call("predict", model, place).stdout
+
+
 def test_a_sweep_shares_out_options_and_skips_what_is_done(weaves_folder, tmp_path, monkeypatch):
     command = ["sweep", "--dataset", weaves_folder, "--output", tmp_path, *SMALL]
-    command += "--method gap --method lrbp --seed 0 --seed 1 --rank 2 --epochs 1".split()  # noqa: SIM905
+    command += "--method gap --method lrbp --seed 0 --seed 1 --rank 2 --epochs 1 --svm-c 3".split()  # noqa: SIM905
     first = call(*command).stdout
     table = pd.read_csv(tmp_path / "results.csv").fillna({"rank": 0})
     expected = [["gap", 0, 0], ["lrbp", 0, 2], ["gap", 1, 0], ["lrbp", 1, 2]]
     assert table[["method", "seed", "rank"]].to_numpy().tolist() == expected
+    assert table["name"].tolist() == ["gap, svm_c=3", "lrbp, rank=2"] * 2
     monkeypatch.setattr(trials, "fit", raising(AssertionError("trained again")))
     assert call(*command).stdout == first
 
 
-def test_a_validation_sweep_never_reads_a_test_image(weaves_folder, tmp_path):
+def test_a_validation_sweep_never_scores_a_test_image(weaves_folder, tmp_path):
     folder = shutil.copytree(weaves_folder, tmp_path / "weaves")
     for number, path in enumerate(folder.glob("test/*/*")):
         path.write_text(f"no image {number}")
@@ -218,14 +279,14 @@ def test_clearing_the_cache_removes_ours_and_only_ours(cold_cache):
 def test_the_book_commands_hand_over_their_arguments(monkeypatch):
     calls = []
     for name in ("running.run", "running.lab", "site.build"):
-        monkeypatch.setattr(f"companion.book.{name}", lambda *given: calls.append(given))
+        monkeypatch.setattr(f"companion.book.publish.{name}", lambda *given: calls.append(given))
     call("run", 4, 7, "-p", "dataset", "cub", "-p", "seed", 1, "--output=~/out")
     call("lab", "--no-browser", "--port", 9000)
     call("site")
     assert calls == [
-        (("4", "7"), {"dataset": "cub", "seed": "1"}, Path.home() / "out"),
+        (("4", "7"), {"dataset": "cub", "seed": "1"}, Path.home() / "out", False),
         (None, ("--no-browser", "--port", "9000")),
-        (Path("site"),),
+        (Path("site"), False),
     ]
     monkeypatch.setattr(running, "run", raising(running.ChapterError("It stopped.")))
     assert call("run", code=1).stderr == "Error: It stopped.\n"

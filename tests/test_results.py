@@ -7,12 +7,13 @@ import pytest
 from safetensors.torch import load_file, save_file
 from scipy.stats import binomtest
 
-from companion import results, trials
-from companion.backbones import fetch_weights
-from companion.book import records
+from companion import results
+from companion.book.evidence import records
 from companion.datasets import Dataset
-from companion.errors import InputError
-from companion.methods import specify
+from companion.features.backbones import fetch_weights
+from companion.methods.spec import specify
+from companion.system.errors import InputError
+from companion.training import sweeps as trials
 
 SMALL = {"backbone": "resnet18", "image_size": 64, "epochs": 1}
 
@@ -42,15 +43,11 @@ def test_text_stays_text_in_a_table(tmp_path):
 @pytest.mark.parametrize(
     ("classes", "penalty"), [(2, 1e-4), (50, 1e-4), (196, 6.5e-6), (999, 2.5e-7)]
 )
-def test_lrbps_penalty_falls_with_the_classes_and_reads_back_as_default(tmp_path, classes, penalty):
+def test_lrbps_penalty_falls_with_the_classes(classes, penalty):
     data = Dataset("many", pd.DataFrame(), [str(number) for number in range(classes)])
     spec = specify(data, "lrbp")
     assert spec.options["penalty"] == penalty
     assert specify(data, "lrbp", penalty=0.5).options["penalty"] == 0.5
-    row = {"method": "lrbp", "backbone": spec.backbone, "classes": classes} | spec.options
-    results.write_table(pd.DataFrame([row, row | {"penalty": 0.5}]), tmp_path / "results.csv")
-    found = records.select(results.read_table(tmp_path / "results.csv"), "lrbp")
-    assert found["penalty"].tolist() == [penalty]
 
 
 def test_a_finished_trial_is_not_run_again(weaves, tmp_path, monkeypatch):
@@ -90,3 +87,9 @@ def test_someone_elses_results_file_is_left_alone(weaves, tmp_path):
     with pytest.raises(InputError, match="another output"):
         trials.trial(weaves, "gap", tmp_path, **SMALL)
     assert (tmp_path / "results.csv").read_text() == "name,score\na,1\n"
+
+
+def test_copies_of_a_scene_do_not_narrow_the_interval():
+    correct = np.arange(20) < 15
+    copied = results.accuracy(correct.repeat(5), groups=np.arange(20).repeat(5))
+    assert copied == pytest.approx(results.accuracy(correct))

@@ -29,7 +29,7 @@ def test_the_wheel_holds_the_package_and_the_book(packages):
         return {path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern)}
 
     book = ["notebooks/[0-9]*", "data/published.csv", "data/results/**/*.*", "docs/*", "README.md"]
-    code = ["*.py", "[a-z]*/*.py", "book/static/*"]
+    code = ["*.py*", "[a-z]*/**/*.py", "book/*.pyi", "book/publish/static/*", "book/templates/*"]
     assert Path("data/published.csv") in files(CHECKOUT, *book)
     assert files(packages / "companion" / "_book", *book) == files(CHECKOUT, *book)
     assert files(packages / "companion", *code) == files(CHECKOUT / "companion", *code)

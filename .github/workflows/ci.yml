@@ -21,6 +21,6 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface
-          key: weights-${{ hashFiles('companion/backbones.py') }}
+          key: weights-${{ hashFiles('companion/features/backbones.py') }}
           restore-keys: weights-
       - run: .ci/run

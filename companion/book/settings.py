@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from companion.errors import InputError, unknown
+from companion.system.errors import InputError, unknown
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,8 @@ live widget for a running notebook, plain HTML for the site, and a still picture
 
 import base64
 import itertools
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from html import escape
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -20,8 +18,9 @@ from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
 
-from companion.book import theme
-from companion.errors import InputError
+from companion.book import pages
+from companion.book.figures import theme
+from companion.system.errors import InputError
 
 FRAME_BYTES = 300_000  # for all of a slider's frames, since a notebook must stay under 1 MB
 
@@ -68,7 +67,11 @@ def slider(draw: Callable[..., Figure], name: str, output: Path | None, /, **axe
 
     frames, width = _compress(pictures), theme.page_width(pictures[start])
     data, metadata = theme.still(pictures[start], descriptions[start])
-    data["text/html"] = _html(sliders, frames, descriptions, start, width)
+    sources = [f"data:image/webp;base64,{base64.b64encode(frame).decode()}" for frame in frames]
+    shown = list(zip(sources, descriptions, strict=True))
+    data["text/html"] = pages.render(
+        "slider.html", axes=sliders, frames=shown, start=start, width=width
+    )
     live = _widget(sliders, frames, start, width)
     display(live._repr_mimebundle_() | data, metadata=metadata, raw=True)
 
@@ -104,40 +107,3 @@ def _widget(axes: list[Axis], frames: list[bytes], start: int, width: int) -> ip
     for control in controls:
         control.observe(swap, "value")  # unlike `interact`, this lets an error through
     return ipywidgets.VBox([*controls, image])
-
-
-# Handlers on the elements themselves need no ids, so no slider can reach another's state.
-_ON_INPUT = """
-let frame = 0;
-for (const input of this.querySelectorAll('input')) {
-  const captions = JSON.parse(input.dataset.captions);
-  input.nextElementSibling.textContent = input.ariaValueText = captions[input.value];
-  frame = frame * captions.length + input.valueAsNumber;
-}
-const image = this.querySelector('img');
-[image.src, image.alt] = JSON.parse(this.dataset.frames)[frame];
-"""
-
-
-def _html(
-    axes: list[Axis], frames: list[bytes], descriptions: list[str], start: int, width: int
-) -> str:
-    sources = [f"data:image/webp;base64,{base64.b64encode(frame).decode()}" for frame in frames]
-    controls = "".join(
-        '<label style="display: flex; flex-wrap: wrap; align-items: center; gap: 0 0.8em">'
-        f'{escape(axis.label)} <input type="range" min="0" max="{len(axis.values) - 1}" '
-        f'value="{axis.position}" autocomplete="off" '
-        'style="flex: 1 1 4em; min-width: 0; max-width: 18em" '
-        f'aria-valuetext="{escape(axis.captions[axis.position])}" '
-        f'data-captions="{escape(json.dumps(axis.captions))}">'
-        f'<output style="min-width: 3em">{escape(axis.captions[axis.position])}</output></label>'
-        for axis in axes
-    )
-    table = json.dumps(list(zip(sources, descriptions, strict=True)))
-    # The controls stay hidden where scripts are stripped, as on GitHub: there they couldn't work.
-    return (
-        f'<div class="companion-slider" oninput="{escape(_ON_INPUT)}" '
-        f'data-frames="{escape(table)}"><div hidden>{controls}</div>'
-        f'<img src="{sources[start]}" alt="{escape(descriptions[start])}" width="{width}" '
-        'style="max-width: 100%" onload="this.previousElementSibling.hidden = false"></div>'
-    )

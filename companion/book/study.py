@@ -10,27 +10,30 @@ from matplotlib.figure import Figure
 
 import companion
 from companion import results
-from companion.book import theme
+from companion.book.figures import theme
 from companion.book.settings import Settings
 from companion.datasets import Dataset, load_dataset
-from companion.features import fingerprint
-from companion.model import Model
-from companion.storage import cache_dir
-from companion.training import fit
-from companion.trials import trial
+from companion.model.model import Model
+from companion.system.cache import cache_dir
+from companion.system.files import fingerprint
+from companion.training.fit import fit
+from companion.training.sweeps import trial
 
 
 class Study:
     """Calls the package with a chapter's settings, and trains nothing twice.
 
     Trained heads and their scores are kept in the cache, under a name made from the package's
-    source, so chapters share them in any order and an edit to the code trains them again.
+    source, so chapters share them in any order. An edit to that, or to a pooling of your own,
+    trains them again.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         package = Path(companion.__file__).parent
-        sources = [path for path in sorted(package.rglob("*.py")) if path.parent.name != "book"]
+        sources = [
+            path for path in sorted(package.rglob("*.py")) if package / "book" not in path.parents
+        ]
         self.folder = cache_dir() / "models" / fingerprint(*(p.read_bytes() for p in sources))
 
     @cached_property

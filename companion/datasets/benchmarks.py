@@ -1,19 +1,24 @@
 """The papers' five benchmarks, each read from the folder that its archive unpacks to."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 from scipy.io import loadmat
 
-from companion.datasets.folders import require_files
+from companion.datasets.finding import require_files
 from companion.datasets.images import Box
-from companion.datasets.table import Dataset, tabulate
-from companion.errors import InputError
+from companion.datasets.table import Dataset, Protocol, tabulate
+from companion.system.errors import InputError
 
 BANNER = 20
 """The height in pixels of the copyright line under every aircraft."""
+
+
+def _benchmark(name: str, rows: pd.DataFrame, classes: list[str], **facts: Any) -> Dataset:
+    return tabulate(name, rows, classes, **{"protocol": Protocol("crop", benchmark=name)} | facts)
 
 
 def _lines(file: Path) -> list[str]:
@@ -56,7 +61,7 @@ def read_cub(folder: Path) -> Dataset:
             columns=["path", "part", "x", "y"],
         )
     table = pd.DataFrame(rows, columns=["path", "label", "split", "box"])
-    return tabulate("cub", table, list(names.values()), parts=parts)
+    return _benchmark("cub", table, list(names.values()), parts=parts)
 
 
 def _matlab(file: Path, variable: str) -> list:
@@ -101,7 +106,7 @@ def read_cars(folder: Path) -> Dataset:
         for path, split, car in cars
     ]
     table = pd.DataFrame(rows, columns=["path", "label", "split", "box"])
-    return tabulate("cars", table, [str(name) for name in classes])
+    return _benchmark("cars", table, [str(name) for name in classes])
 
 
 def read_aircraft(folder: Path) -> Dataset:
@@ -123,7 +128,7 @@ def read_aircraft(folder: Path) -> Dataset:
         crops.append((0.0, 0.0, width, height))
         clipped.append((left, top, right, min(bottom, height)))
     table = table.assign(box=clipped, crop=crops)
-    return tabulate("aircraft", table, _lines(data / "variants.txt"))
+    return _benchmark("aircraft", table, _lines(data / "variants.txt"))
 
 
 def _listed(images: Path, lists: list[tuple[str, Path]]) -> tuple[pd.DataFrame, list[str]]:
@@ -139,10 +144,11 @@ def read_dtd(folder: Path, fold: int = 1, train_on_val: bool = False) -> Dataset
     """One of DTD's ten folds. Its val list joins the test images, as in Kong's Table 3."""
     splits = {"train": "train", "val": "train" if train_on_val else "test", "test": "test"}
     lists = [(split, folder / "labels" / f"{name}{fold}.txt") for name, split in splits.items()]
-    return tabulate("dtd", *_listed(folder / "images", lists))
+    return _benchmark("dtd", *_listed(folder / "images", lists))
 
 
 def read_indoor(folder: Path) -> Dataset:
     """MIT Indoor-67 from `Images/` and the two lists beside it, scored per class."""
     lists = [(split, folder.parent / f"{split.title()}Images.txt") for split in ("train", "test")]
-    return tabulate("indoor", *_listed(folder, lists), metric="per-class")
+    protocol = Protocol("crop", scenes=True, benchmark="indoor")
+    return _benchmark("indoor", *_listed(folder, lists), metric="per-class", protocol=protocol)

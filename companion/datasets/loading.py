@@ -10,11 +10,12 @@ from pathlib import Path
 from scipy.io.matlab import MatReadError
 
 from companion.datasets import benchmarks
-from companion.datasets.folders import read_csv, read_folder, require_files
+from companion.datasets.finding import require_files
+from companion.datasets.own import read_own
 from companion.datasets.sources import SOURCES, locate
 from companion.datasets.specimens import read_specimens
 from companion.datasets.table import Dataset
-from companion.errors import InputError, unknown
+from companion.system.errors import InputError, unknown
 
 NAMES = ["specimens", *SOURCES]
 
@@ -35,7 +36,8 @@ def load_dataset(
 
     Args:
         name_or_path: "specimens", "cub", "cars", "aircraft", "dtd" or "indoor"; or a folder of
-            class folders, a folder with train/ and test/ of them, or a CSV (path, label[, split]).
+            class folders, a folder with train/ and test/ of them, or a CSV with the columns
+            path and label, and perhaps split and group.
         root: The folder that holds what a benchmark's archive unpacks to; ~/datasets by default.
         num_classes: Keep the first so many classes.
         boxes: Show models the object's box in place of the whole image.
@@ -104,10 +106,8 @@ def _read_benchmark(name: str, folder: Path, fold: int, train_on_val: bool) -> D
 
 def _read_own(given: str | Path, seed: int) -> Dataset:
     path = _absolute(given)
-    if given and path.is_dir():
-        return read_folder(path, seed)
-    if path.is_file():
-        return read_csv(path, seed)
+    if given and path.exists():
+        return read_own(path, seed)
     if isinstance(given, Path) or path.suffix or Path(given).name != given:
         raise InputError(f"There is no folder or CSV at {path}. Check the path.")
     raise InputError(f"{unknown('dataset', given, NAMES)} Or give the path of a folder or a CSV.")

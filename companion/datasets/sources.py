@@ -12,7 +12,7 @@ from pathlib import Path
 import pooch
 from filelock import FileLock
 
-from companion.errors import InputError
+from companion.system.errors import InputError
 
 
 @dataclass(frozen=True)

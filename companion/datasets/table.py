@@ -3,19 +3,29 @@
 from collections.abc import Sequence
 from copy import replace
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from companion.datasets.images import Box as Box
-from companion.datasets.images import digests
-from companion.errors import InputError
+from companion.datasets.splits import split_off_test
+from companion.system.errors import InputError
 
-COLUMNS = ["path", "label", "target", "split", "box", "crop"]
+COLUMNS = ["path", "label", "target", "split", "box", "crop", "group"]
+PATHS = pd.StringDtype("python", np.nan)  # Arrow, if installed, refuses a name that is not Unicode
 SPLITS = ["train", "val", "test"]
 type Metric = Literal["per-image", "per-class"]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How a dataset is trained on and reported. The defaults are those of your own images."""
+
+    resize: str = "squash"  # the default view; a benchmark's photographers centred their subject
+    scenes: bool = False  # Nakka's recipe has another size and schedule for scenes than for objects
+    benchmark: str | None = None  # under which name `data/published.csv` has its figures
+    synthetic: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +34,8 @@ class Dataset:
 
     The columns of `table` are `path` (absolute, as text), `label` (the class's name), `target`
     (its index in `classes`), `split` (`train`, `val` or `test`), `box` (the object's `Box`, or
-    None) and `crop` (the `Box` that a model is shown, or None for the whole image).
+    None), `crop` (the `Box` that a model is shown, or None for the whole image) and `group` (shared
+    by the copies of a scene, or None).
     `parts`, where a dataset has them, holds the visible ones: `path`, `part`, `x` and `y`.
     """
 
@@ -35,12 +46,17 @@ class Dataset:
     metric: Metric = "per-image"
     parts: pd.DataFrame | None = None
     held_out: float | None = None  # set by `validation`: the test split is training images
+    protocol: Protocol = Protocol()
+    leaked: tuple[
+        str, ...
+    ] = ()  # the held-out images that were left out, as copies of trained ones
 
     def _rows(self, split: str) -> pd.DataFrame:
         return self.table[self.table["split"] == split].reset_index(drop=True)
 
     @property
     def train(self) -> pd.DataFrame:
+        """The rows of the training images."""
         return self._rows("train")
 
     @property
@@ -50,6 +66,7 @@ class Dataset:
 
     @property
     def test(self) -> pd.DataFrame:
+        """The rows of the test images."""
         return self._rows("test")
 
     @property
@@ -58,6 +75,12 @@ class Dataset:
         targets = self.test["target"].to_numpy(int)
         per_class = self.metric == "per-class"
         return 1 / np.bincount(targets)[targets] if per_class else np.ones(len(targets))
+
+    @property
+    def test_groups(self) -> NDArray[np.intp]:
+        """A number for each test image, which the copies of a scene share."""
+        numbers = pd.factorize(self.test.reindex(columns=["group"])["group"])[0]
+        return np.where(numbers < 0, len(numbers) + np.arange(len(numbers)), numbers)
 
     def __repr__(self) -> str:
         counts = self.table["split"].value_counts()
@@ -94,46 +117,12 @@ class Dataset:
         return replace(self._keeping(split_off_test(self.train, share, seed)), held_out=share)
 
 
-def tabulate(
-    name: str,
-    rows: pd.DataFrame,
-    classes: Sequence[str],
-    metric: Metric = "per-image",
-    parts: pd.DataFrame | None = None,
-) -> Dataset:
-    """A `Dataset` from rows with `path`, `label` and `split`, and perhaps `box` and `crop`."""
+def tabulate(name: str, rows: pd.DataFrame, classes: Sequence[str], **facts: Any) -> Dataset:
+    """A `Dataset` from rows with `path`, `label` and `split`, and perhaps the other columns."""
     targets = {label: target for target, label in enumerate(classes)}
     table = rows.assign(
-        path=[str(path) for path in rows["path"]],
+        path=pd.Series([*map(str, rows["path"])], rows.index, PATHS),
         target=[targets[label] for label in rows["label"]],
-        box=rows.get("box"),
-        crop=rows.get("crop"),
+        **{column: rows.get(column) for column in ("box", "crop", "group")},
     )
-    return Dataset(name, table[COLUMNS].reset_index(drop=True), list(classes), False, metric, parts)
-
-
-def hold_out(targets: NDArray[np.integer], share: float, seed: int) -> NDArray[np.bool_]:
-    """Mark a seeded `share` of each class: at least one of its rows, unless it has only one."""
-    random = np.random.default_rng(seed)
-    held = np.zeros(len(targets), dtype=bool)
-    for target in np.unique(targets):
-        rows = random.permutation(np.flatnonzero(targets == target))
-        held[rows[: min(len(rows) - 1, max(1, round(share * len(rows))))]] = True
-    return held
-
-
-def split_off_test(rows: pd.DataFrame, share: float, seed: int) -> pd.DataFrame:
-    """Split rows into `train` and `test` by class, keeping identical files on one side."""
-    _, first, copies = np.unique(
-        digests(rows["path"].tolist()), return_index=True, return_inverse=True
-    )
-    # In order of rows, not of digests, so that saving an image again does not reshuffle its class.
-    order = np.argsort(first)
-    held = np.empty(len(first), dtype=bool)
-    held[order] = hold_out(pd.factorize(rows["label"])[0][first[order]], share, seed)
-    if not held.any():
-        raise InputError(
-            "No image can be held out for testing: no class has two different training images. "
-            "Add images, or raise per_class."
-        )
-    return rows.assign(split=np.where(held[copies], "test", "train"))
+    return Dataset(name, table[COLUMNS].reset_index(drop=True), list(classes), **facts)

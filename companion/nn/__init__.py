@@ -2,7 +2,8 @@
 
 Each takes descriptors `[B, N, D]` or a map `[B, D, H, W]`, and each pooling takes `weights`
 `[B, N]` that sum to one (`None` is uniform). Under autocast the output is float32.
-`NetVLAD` and `AttentionMaps` have hand-written backward passes, and refuse second derivatives.
+`NetVLAD` and `AttentionMaps` have hand-written backward passes, so their second derivatives go
+through `torch.func`, all of whose transforms work on every layer.
 """
 
 from companion.nn.attention import AttentionMaps, token_attention

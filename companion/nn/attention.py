@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from companion.nn.backward import HandWritten
 from companion.nn.descriptors import as_descriptors, require_positive, sum_to_one
 from companion.nn.normalize import inverse_length, unit
 from companion.nn.precision import as_output, matmul, narrow, widen
@@ -28,7 +28,7 @@ class AttentionMaps(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         points = narrow(as_descriptors(x, self.dim))
-        summary, peaks = _Attend.apply(points, self.agnostic.weight, self.specific.weight)
+        summary, peaks = _Attend.run(points, self.agnostic.weight, self.specific.weight)
         logits = matmul(summary, self.specific.weight.T)
         return as_output(logits, x), as_output(sum_to_one(peaks.relu()), x)
 
@@ -60,7 +60,7 @@ def _summarize(x: Tensor, agnostic: Tensor) -> tuple[Tensor, Tensor]:
     return widen(saliency).squeeze(1), widen(matmul(saliency, x)).squeeze(1) / x.shape[1]
 
 
-class _Attend(torch.autograd.Function):
+class _Attend(HandWritten):
     """The summary [B, D] and the maxima [B, N]. Going back, each location meets one class only."""
 
     @staticmethod

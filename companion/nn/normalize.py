@@ -5,14 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from companion.nn.backward import HandWritten
 from companion.nn.precision import as_output, widen
 
 
-class _SignedSqrt(torch.autograd.Function):
+class _SignedSqrt(HandWritten):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         # The vectorised root is several times slower at zeros, which a ReLU leaves everywhere.
-        root = x.abs().clamp_min_(torch.finfo(x.dtype).tiny).sqrt_().mul_(x.sign())
+        root = x.sign().mul_(x.abs().clamp_min_(torch.finfo(x.dtype).tiny).sqrt_())
         ctx.save_for_backward(root)
         return root
 
@@ -29,7 +30,7 @@ def signed_sqrt(x: Tensor) -> Tensor:
     The values are exact: no epsilon is added. So is the slope 1 / (2√|x|), down to the square of
     the machine epsilon (1e-14 in float32); below that it falls to 0, its value at x = 0.
     """
-    return as_output(_SignedSqrt.apply(widen(x)), x)
+    return as_output(_SignedSqrt.run(widen(x)), x)
 
 
 def inverse_length(x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from companion.nn.backward import HandWritten
 from companion.nn.descriptors import (
     as_descriptors,
     as_weights,
@@ -33,6 +34,8 @@ def sharp_softmax(logits: Tensor) -> Tensor:
 class _Codewords(nn.Module):
     """Eq. 8's decoupled assignment: `slopes` s [K, D] and `offsets` h [K]."""
 
+    codebook: Tensor
+
     def __init__(self, dim: int, words: int, alpha: float) -> None:
         super().__init__()
         require_positive(dim=dim, words=words, alpha=alpha)
@@ -42,11 +45,18 @@ class _Codewords(nn.Module):
 
     @torch.no_grad()
     def start(self, centres: Tensor) -> None:
-        """Start from centres b [K, D] of unit-length descriptors: s = 2αb and h = −α‖b‖²."""
+        """Start from centres b [K, D]: s = 2αb and h = −α‖b‖², and NetVLAD's codebook b (Eq. 3).
+
+        The layer scales descriptors to unit length. Centres that are longer must be those of
+        unscaled ones, and are scaled too. `companion.initialize` finds centres by k-means.
+        """
         require_shape("centres", centres, self.slopes.shape)
         centres = centres.to(self.slopes)
+        centres = torch.where(centres.norm(dim=-1).max() > 1.01, unit(centres), centres)
         self.slopes.copy_(2 * self.alpha * centres)
         self.offsets.copy_(-self.alpha * centres.square().sum(-1))
+        if hasattr(self, "codebook"):
+            self.codebook.copy_(centres)
 
     def assign(self, x: Tensor) -> Tensor:
         """aₖ(x̂ᵢ) = softmaxₖ(sₖᵀx̂ᵢ + hₖ) for x̂ = x / ‖x‖ (Eq. 8): [B, N, K], in at least float32."""
@@ -71,6 +81,13 @@ class NetBoW(_Codewords):
         return as_output(root_normalize(histogram), x)
 
 
+class _Normalize(nn.Module):
+    """Each block to unit length, then the whole. It is a module so that a hook can reach it."""
+
+    def forward(self, blocks: Tensor) -> Tensor:
+        return unit(unit(blocks).flatten(1))
+
+
 class NetVLAD(_Codewords):
     """vₖ = Σᵢ wᵢ aₖ(x̂ᵢ)(x̂ᵢ − bₖ) (Eq. 6), with x̂ = x / ‖x‖: [B, N, D] -> [B, K * D].
 
@@ -81,28 +98,23 @@ class NetVLAD(_Codewords):
         super().__init__(dim, words, alpha)
         self.out_features = words * dim
         self.codebook = nn.Parameter(torch.empty(words, dim))
+        self.normalize = _Normalize()
         self.start(unit(torch.randn(words, dim)))
-
-    @torch.no_grad()
-    def start(self, centres: Tensor) -> None:
-        """Set the codebook b [K, D], and the assignment that agrees with it (Eq. 3)."""
-        super().start(centres)
-        self.codebook.copy_(centres)
 
     def residuals(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """The blocks vₖ before either normalisation: [B, K, D], in at least float32."""
         x = widen(as_descriptors(x, self.dim))
         slopes, offsets = self.slopes.to(x.dtype), self.offsets.to(x.dtype)
-        sums, mass = _AssignedSums.apply(x, as_weights(weights, x), slopes, offsets)
+        sums, mass = _AssignedSums.run(x, as_weights(weights, x), slopes, offsets)
         return sums - mass.unsqueeze(-1) * self.codebook
 
     def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         # An almost empty block meets the floor of `unit`, where the weights' scale would show.
         blocks = self.residuals(x, None if weights is None else sum_to_one(weights))
-        return as_output(unit(unit(blocks).flatten(1)), x)
+        return as_output(self.normalize(blocks), x)
 
 
-class _AssignedSums(torch.autograd.Function):
+class _AssignedSums(HandWritten):
     """Σᵢ wᵢ aₖ(x̂ᵢ) x̂ᵢ [B, K, D] and Σᵢ wᵢ aₖ(x̂ᵢ) [B, K], without ever forming x̂.
 
     1 / ‖x‖ scales the [N, K] matrices instead of the [N, D] one, and the three paths back to x

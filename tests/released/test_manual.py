@@ -8,7 +8,6 @@ import pytest
 from click.testing import CliRunner
 
 import companion
-from companion import training
 from companion.cli import main
 from companion.methods import METHODS
 
@@ -32,7 +31,7 @@ def desk(tmp_path, monkeypatch, weave):
     weave(tmp_path / "moths", [6, 6, 6])
     weave(tmp_path / "new-photos", [1, 1], seed=1)
     Path("new-photos/weave 0/1-0.png").copy("one-more.jpg")
-    fit, load = training.fit, companion.load_dataset
+    fit, load = companion.fit, companion.load_dataset
 
     def small_fit(*given, **settings):
         return fit(*given, **settings | {"image_size": 56, "epochs": 2})
@@ -42,7 +41,7 @@ def desk(tmp_path, monkeypatch, weave):
             return load("specimens", num_classes=4, per_class=4)
         return load(name, *given, **options)
 
-    for home in ("companion", "companion.training", "companion.trials"):
+    for home in ("companion", "companion.training.sweeps"):
         monkeypatch.setattr(f"{home}.fit", small_fit)
     monkeypatch.setattr(companion, "load_dataset", small_set)
     known = dict(METHODS)

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import companion
 from companion import results
 from companion.cli import main
-from companion.descent import Descent
+from companion.training.loop import Descent
 from tests.released import write
 
 

@@ -1,0 +1,11 @@
+from .figures.theme import color as color
+from .figures.theme import in_percent as in_percent
+from .figures.theme import show as show
+from .figures.theme import use_theme as use_theme
+from .home import resources as resources
+from .settings import Settings as Settings
+from .settings import read_parameters as read_parameters
+from .settings import resolve as resolve
+from .sliders import Axis as Axis
+from .sliders import slider as slider
+from .study import Study as Study

@@ -1,0 +1,1 @@
+"""What only the chapters compute: spectra and grids, localisation and superpixels."""

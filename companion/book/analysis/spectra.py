@@ -1,0 +1,120 @@
+"""Cutting a full bilinear SVM down to size (Kong & Fowlkes, Eq 4 and 11, Sec. 5.2)."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from companion import results
+from companion.datasets import Dataset
+from companion.features.pooled import inner
+from companion.model.model import Model
+from companion.nn import BilinearPool
+from companion.system.errors import InputError
+from companion.system.progress import progress
+
+COLUMNS = ["rank", "projection", "accuracy", "low", "high", "psnr", "megabytes", "correct"]
+SHARED_BYTES = 2**28  # of classifiers that are scored together
+
+
+def _layers(model: Model) -> tuple[BilinearPool, torch.nn.Linear]:
+    pooling, classifier = model.head.pooling, model.head.classifier
+    if not isinstance(pooling, BilinearPool) or classifier is None or model.head.token:
+        raise InputError(f"Only 'bilinear' without a class token has matrices to cut, not {model}.")
+    return pooling, classifier
+
+
+def matrices(model: Model) -> Tensor:
+    """Each class's weights as the symmetric matrix W of Eq 2: [C, D, D], on the CPU."""
+    pooling, classifier = _layers(model)
+    return pooling.unfold(classifier.weight.detach()).cpu()
+
+
+def spectrum(w: Tensor) -> tuple[Tensor, Tensor]:
+    """Eigenvalues [C, D], largest magnitude first, and their eigenvectors [C, D, D] as columns."""
+    # Channels that never fire give many equal eigenvalues, on which float32 may not converge.
+    values, vectors = (part.to(w.dtype) for part in torch.linalg.eigh(w.double()))
+    order = values.abs().argsort(-1, descending=True)
+    return values.gather(-1, order), vectors.gather(-1, order[..., None, :].expand_as(vectors))
+
+
+def truncate(values: Tensor, vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """The best rank-r form W ≈ U diag(signs) Uᵀ of a `spectrum`: U [C, D, r] and signs [C, r]."""
+    if not 1 <= rank <= values.shape[-1]:
+        raise InputError(f"rank={rank} must be from 1 to {values.shape[-1]}, the matrices' side.")
+    kept = values[..., :rank]
+    return vectors[..., :rank] * kept.abs().sqrt()[..., None, :], kept.sign()
+
+
+def rebuild(factors: Tensor, signs: Tensor) -> Tensor:
+    """U₊U₊ᵀ − U₋U₋ᵀ: [C, D, r] and [C, r] -> [C, D, D]."""
+    return (factors * signs[..., None, :]) @ factors.mT
+
+
+def codecompose(factors: Tensor, projection: int) -> tuple[Tensor, Tensor]:
+    """The P [D, m] and V [C, m, r] that bring every PV closest to its U (Eq 11, Theorem 2).
+
+    P's columns are in order of importance, so those for a smaller m are the first of these.
+    """
+    dim = factors.shape[1]
+    if not 1 <= projection <= dim:
+        raise InputError(f"projection={projection} must be from 1 to {dim}, the factors' length.")
+    stacked = factors.transpose(0, 1).flatten(1).double()
+    axes = torch.linalg.eigh(stacked @ stacked.T).eigenvectors.flip(1)[:, :projection].to(factors)
+    return axes, axes.T @ factors
+
+
+def psnr(factors: Tensor, approximation: Tensor) -> float:
+    """Peak signal-to-noise ratio in dB. The peak is the largest |U| entry over all classes."""
+    return 10 * (factors.square().max() / (factors - approximation).square().mean()).log10().item()
+
+
+def _cuts(
+    model: Model, ranks: Sequence[int], projections: Sequence[int | None]
+) -> Iterator[tuple[dict[str, Any], Tensor]]:
+    """Each cell's settings, PSNR and size, with the weights [C, F] of its classifier."""
+    pooling, device = _layers(model)[0], model.runtime.device
+    values, vectors = spectrum(matrices(model))
+    for rank in progress(ranks, "Ranks"):
+        factors, signs = truncate(values, vectors, rank)
+        axes, small = codecompose(factors, max(m or 1 for m in projections))
+        for m in projections:
+            kept = axes[:, :m] @ small[:, :m] if m else factors
+            numbers = axes[:, :m].numel() + small[:, :m].numel() if m else factors.numel()
+            cell = {"rank": rank, "projection": m, "psnr": psnr(factors, kept) if m else None}
+            cell["megabytes"] = 4 * (numbers + len(factors)) / 1e6
+            yield cell, pooling.fold(rebuild(kept.to(device), signs.to(device)))
+
+
+def grid(
+    model: Model, data: Dataset, ranks: Sequence[int], projections: Sequence[int | None] = (None,)
+) -> pd.DataFrame:
+    """Score a bilinear model cut to each rank r and projection m (None: no co-decomposition).
+
+    A row holds `rank`, `projection`, `accuracy`, `low`, `high`, `psnr`, `megabytes` and `correct`.
+    The test images are pooled once and each matrix is decomposed once, for the whole grid.
+    """
+    _, classifier = _layers(model)
+    truth, features = model.test_targets(data), model.cached(data.test)
+    pooled = model.embeddings(features, np.arange(len(features)))
+    # Reading the pooled vectors costs more than multiplying them, so cells share each reading.
+    together = max(1, SHARED_BYTES // (len(model.classes) * pooled.nbytes))
+    cuts = (
+        (cell, weight.to(model.runtime.dtype), classifier.bias + weight @ pooled.centre)
+        for cell, weight in _cuts(model, ranks, projections)
+    )
+    rows = []
+    while group := list(islice(cuts, together)):
+        cells, weights, biases = zip(*group, strict=True)
+        stacked = torch.cat(weights)
+        scores = torch.cat([inner(block, stacked) for _, block in pooled.blocks()])
+        scores += torch.cat(biases)
+        chosen = scores.unflatten(1, (len(cells), -1)).argmax(2).T.cpu().numpy()
+        for cell, correct in zip(cells, chosen == truth, strict=True):
+            scored = results.accuracy(correct, data.test_weights, data.test_groups)
+            rows.append(cell | scored | {"correct": results.pack(correct)})
+    return pd.DataFrame(rows, columns=COLUMNS)

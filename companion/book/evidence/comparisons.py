@@ -1,0 +1,88 @@
+"""Runs set beside each other: live, recorded and published, and one method's lead over another."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pandas as pd
+
+from companion import results
+from companion.book.evidence import ledger, records
+from companion.datasets import Dataset
+from companion.features.backbones import BACKBONES
+
+
+def _recorded_runs(methods: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+    for setting in ledger.recorded():
+        rows = pd.concat([setting.select(method) for method in methods])
+        if len(rows) > 1:  # one alone compares with nothing
+            yield setting.name, rows
+
+
+def panels(
+    data: Dataset, live: pd.DataFrame, published: pd.DataFrame, name: str | None = None
+) -> dict[str, pd.DataFrame]:
+    """Live, recorded and published accuracies, each under a title that says which it is.
+
+    The recorded tables are those kept as `name`, or else the default runs of the live methods. The
+    published rows are those nearest to `data`: its own if there are any, else CUB's without boxes.
+    """
+    kept = records.recorded(name) if name else dict(_recorded_runs(list(live["method"])))
+    published = published[published["quantity"] == "accuracy"].rename(columns={"value": "accuracy"})
+    for dataset, boxes in [(data.protocol.benchmark, data.boxes), ("cub", False)]:
+        rows = published[(published["dataset"] == dataset) & (published["boxes"].eq(True) == boxes)]
+        if len(rows):
+            break
+    benchmark = records.BENCHMARKS[str(dataset)] + (", with boxes" if boxes else "")
+    return records.sources(data, live, kept, rows, benchmark)
+
+
+def leads(tables: Mapping[str, pd.DataFrame], pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
+    """For each table and pair of methods, the first's lead: paired where `correct` allows it."""
+    found = []
+    for source, table in tables.items():
+        rows = {row["method"]: row for row in table.to_dict("records")}
+        for first, second in pairs:
+            if first in rows and second in rows:
+                a, b = rows[first], rows[second]
+                lead = {"difference": a["accuracy"] - b["accuracy"]}
+                if "correct" in table:
+                    lead = results.paired(*(results.unpack(row["correct"]) for row in (a, b)))
+                found.append({"source": source, "pair": f"{first} − {second}"} | lead)
+    return pd.DataFrame(found, columns=["source", "pair", "difference", "low", "high"])
+
+
+def gains(table: pd.DataFrame) -> pd.DataFrame:
+    """Each frozen run's paired gain over the linear probe of the same backbone, size and images.
+
+    Of several probes, the best counts. Of the papers' own backbone, only the second-order runs of
+    chapter 10 are kept.
+    """
+    short, found = {name: key for key, name in BACKBONES.items()}, []
+    table = table[(table["tune"] == "head") & table["flip"] & (table["seed"] == 0)]
+    keys = ["backbone", "image_size", "dataset", "boxes", "resize", "train", "test"]
+    for (backbone, size, *_), rows in table.groupby(keys, sort=False):
+        probes = rows[rows["method"] == "probe"].sort_values("accuracy", kind="stable")
+        if probes.empty:
+            continue
+        others = rows.drop(probes.index).sort_values("accuracy")
+        if backbone == BACKBONES["vgg16"]:
+            others = others[others["name"].str.fullmatch("(att-)?(bilinear.*|lrbp)|auto.*")]
+        probe = results.unpack(probes["correct"].iloc[-1])
+        found += [
+            {"backbone": f"{short.get(backbone, backbone)}, {size} px"}
+            | {name: row[name] for name in ("name", "method", "accuracy", "head_megabytes")}
+            | results.paired(results.unpack(row["correct"]), probe)
+            for row in pd.concat([probes.tail(1), others]).to_dict("records")
+        ]
+    return pd.DataFrame(found)
+
+
+def contenders(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The frozen runs of the papers' methods, and of `auto` and its probe, each under a title."""
+    methods = "gap", "attention", "netvlad", "att-netvlad", "fisher", "bilinear", "sketch", "lrbp"
+    papers = pd.concat([records.select(table, method).tail(1) for method in methods])
+    modern = gains(table[table["backbone"] == BACKBONES["dinov2"]])
+    modern = modern[modern["name"].str.match("probe|auto")]
+    return {
+        f"on vgg16, {papers['image_size'].max()} px": papers,
+        f"on {', '.join(modern['backbone'].unique())}": modern,
+    }

@@ -1,0 +1,1 @@
+"""Backbones, and the cache of what their frozen part computes."""

@@ -1,0 +1,107 @@
+"""The checked settings of a fit, with every default filled in."""
+
+from copy import replace
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from companion.datasets.table import Dataset
+from companion.features.backbones import timm_name
+from companion.methods.options import Checked, Count, LowRank, Options, Whole
+from companion.methods.table import METHODS, Method, default_options, method_names
+from companion.system.errors import InputError, unknown
+
+SETTINGS = "backbone", "image_size", "resize", "tune", "recipe", "epochs", "seed"
+FEW_CLASSES = 50  # up to which LRBP has its row's penalty
+PAPER_TUNES = {"nakka": "last-block", "kong": "all"}
+AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
+AUTO_OPTIONS = {
+    "matrix_sqrt": True,
+    "signed_root": False,
+    "class_token": True,
+    "token_attention": 5.0,
+    "svm_loss": "squares",
+    "reduce": 256,
+}
+
+
+@dataclass(frozen=True)
+class Spec(Checked):
+    """All that says what a model is and how it was trained, with no default left open."""
+
+    method: str
+    backbone: str
+    image_size: Count
+    resize: Literal["crop", "squash"]
+    tune: Literal["head", "last-block", "all"]
+    recipe: Literal["default", "paper"]
+    epochs: Count | None  # None: as the recipe has it
+    seed: Whole
+    options: Options
+    classes: list[str]
+
+    @property
+    def pooling(self) -> str:
+        return self.method.removeprefix("att-")
+
+    @property
+    def attends(self) -> bool:
+        return self.method == "attention" or self.method != self.pooling
+
+    @property
+    def row(self) -> Method:
+        return METHODS[self.pooling]
+
+    @classmethod
+    def stored(cls, record: dict[str, Any]) -> Spec:
+        """From what `dataclasses.asdict` made of one. An option that is newer takes its default."""
+        method, values = record["method"], record["options"]
+        if method not in METHODS and method not in method_names():
+            raise InputError(
+                f"This model's method, {method!r}, is not known here. Import the code that adds it "
+                "to METHODS first, or install the package whose entry point does."
+            )
+        options = default_options(method)
+        if gone := sorted(values.keys() - options.keys()):
+            raise InputError(f"This model has the options {gone}, which {method} lacks here.")
+        # Format 1 made a float of every custom option.
+        whole = {
+            k: int(v) for k, v in values.items() if type(options[k]) is int and v and v % 1 == 0
+        }
+        fields: dict[str, Any] = record | {"options": replace(options, **values | whole)}
+        return cls(**fields)
+
+
+def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
+    """Fill in every setting that `given` leaves out or at None, and check them all."""
+    chosen = {name: value for name in SETTINGS if (value := given.pop(name, None)) is not None}
+    settings: dict[str, Any] = {"method": method, "backbone": "vgg16", "image_size": 448}
+    settings |= {"resize": data.protocol.resize, "tune": "head", "recipe": "default"}
+    settings |= {"epochs": None, "seed": 0}
+    defaults: dict[str, Any] = {}
+    if method == "auto":
+        settings, defaults = settings | AUTO, dict(AUTO_OPTIONS)
+    elif method == "fc":
+        settings["image_size"] = 224
+    options = default_options(method := settings["method"])
+    if isinstance(options, LowRank) and (classes := len(data.classes)) > FEW_CLASSES:
+        # A class's own images are 1 / C of the mean loss, while its penalty stays whole: with many
+        # classes the penalty wins, and every score sinks to −1. The square is empirical.
+        defaults["penalty"] = float(f"{options.penalty * (FEW_CLASSES / classes) ** 2:.2g}")
+    if chosen.get("recipe") == "paper":
+        paper = METHODS[method.removeprefix("att-")].paper
+        settings["tune"] = PAPER_TUNES[paper]
+        if paper == "nakka":
+            settings |= {"resize": "squash", "image_size": 512 if data.protocol.scenes else 448}
+            defaults |= {name: False for name in ("relu", "attention_relu") if name in options}
+    for name in given.keys() - options.keys():
+        raise unknown(f"option of {method}", name, [*options, *SETTINGS, "device", "precision"])
+    spec = Spec(
+        **settings | chosen, options=replace(options, **defaults | given), classes=[*data.classes]
+    )
+    return replace(spec, backbone=timm_name(spec.backbone))
+
+
+def departures(data: Dataset, method: str = "auto", **given: Any) -> dict[str, Any]:
+    """Those options in `given` that are not what the method would have taken anyway."""
+    usual = specify(data, method, **{name: given.get(name) for name in SETTINGS}).options
+    return {k: v for k, v in specify(data, method, **given).options.items() if v != usual[k]}
