@@ -1,6 +1,7 @@
 """The `companion` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 from collections.abc import Callable
+from copy import replace
 from pathlib import Path
 from typing import Any
 
@@ -140,9 +141,16 @@ def site(output: Path, force: bool) -> None:
 @training_options
 @click.option("--seed", type=int, help="Seeds the training. The split stays the same.")
 @click.option("--weights", type=FILE, help="The backbone's weights, in place of a download.")
+@click.option("--final", is_flag=True, help="After scoring, train on every image and save that.")
 @force_option
 def fit(
-    dataset: str, method: str, output: Path, weights: Path | None, force: bool, **given: Any
+    dataset: str,
+    method: str,
+    output: Path,
+    weights: Path | None,
+    final: bool,
+    force: bool,
+    **given: Any,
 ) -> None:
     """Train a model, save it, and write a report beside it.
 
@@ -173,12 +181,16 @@ def fit(
     with processes.together(runtime.choose(**hardware)):
         settings |= hardware | {"weights": weights, "checkpoints": checkpoints}
         model = companion.fit(data, method, **settings)
+        kept = companion.fit(data.unsplit(), method, **settings) if final else model
         if not processes.is_first():
             return
-        model.save(output)
-    _say(f"Saved {output}")
+        kept.save(output)
+    _say(f"Saved {output}" + f", trained on all {len(data.table):,} images" * final)
     remove_checkpoints(checkpoints)
     assessed = report.assess(model, data)
+    if final:
+        remark = "The saved model was then trained on the test images too."
+        assessed = replace(assessed, remarks=(remark,))
     _say(assessed.headline)
     _say(f"Report: {assessed.write(folder, force)}")
 
@@ -190,6 +202,7 @@ def fit(
 @click.option("--output", type=FILE, help="The CSV file. By default it is printed.")
 @click.option("--overlays", type=FOLDER, help="Takes a picture of where the model looked in each.")
 @device_option
+@click.option("--skip-unreadable", is_flag=True, help="Give a bad file's row its cause, and go on.")
 @force_option
 def predict(**given: Any) -> None:
     """Label images with a saved model.
@@ -202,6 +215,62 @@ def predict(**given: Any) -> None:
     table = label_images(**given)
     if not given["output"]:
         click.echo(to_csv(table).encode(), nl=False)
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.argument("dataset")
+@click.option("--output", type=FOLDER, required=True, help="Takes the report.")
+@root_option
+@click.option("--boxes", is_flag=True, help="Crop to the benchmark's bounding boxes.")
+@device_option
+@force_option
+def evaluate(
+    file: Path, dataset: str, output: Path, device: str | None, force: bool, **source: Any
+) -> None:
+    """Score a saved model on labelled images, and write a report.
+
+    DATASET is as for `companion fit`. If it has no split, all of it is scored.
+    """
+    import companion
+    from companion.book import report
+    from companion.system.outputs import claim
+
+    claim({output / name: ours for name, ours in report.FILES.items()}, force)
+    model = companion.load(file, device)
+    assessed = report.evaluate(model, companion.load_dataset(dataset, **source, for_testing=True))
+    _say(assessed.headline)
+    _say(f"Report: {assessed.write(output, force)}")
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.argument("images", nargs=-1, required=True, type=Place(path_type=Path))
+@click.option("--output", type=FILE, required=True, help="The arrays' file, NAME.npz.")
+@device_option
+@force_option
+def embed(**given: Any) -> None:
+    """Write a vector for each image, for search or for finding duplicates."""
+    from companion.book.labelling import write_vectors
+
+    count, length = write_vectors(**given)
+    _say(f"Saved {count:,} vectors of {length:,} numbers in {given['output']}")
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.option("--output", type=FILE, required=True, help="The new file, NAME.onnx.")
+@force_option
+def export(file: Path, output: Path, force: bool) -> None:
+    """Write a saved model as ONNX, to run without this package."""
+    from companion import load
+    from companion.model.export import EXPORTED
+    from companion.system import outputs
+
+    outputs.spare([file], [output])
+    outputs.claim({output: EXPORTED}, force)
+    load(file, "cpu", "float32").export(output)
+    _say(f"Saved {output}")
 
 
 @main.command(cls=TrainingCommand)
@@ -228,18 +297,27 @@ def sweep(
     What the output's results.csv already holds is skipped, and an interrupted run resumes. A
     method's own option, such as --rank 8, goes to the methods that it has an effect on.
     """
-    from companion import load_dataset
-    from companion.results import interval
+    import pandas as pd
+
+    from companion import load_dataset, results
     from companion.system import processes, runtime
     from companion.training import sweeps
 
     source, hardware, settings = _divide(given)
-    loaded = [load_dataset(name, **source) for name in datasets]
+    loaded, rows = [load_dataset(name, **source) for name in datasets], []
     with processes.together(runtime.choose(**hardware)):
         for row in sweeps.sweep(loaded, methods, seeds, output, validation, **hardware, **settings):
             if processes.is_first():
+                rows.append(row)
                 scored = f"{row['dataset']} (validation)" if validation else row["dataset"]
-                _say(f"{scored}, {row['name']}, seed {row['seed']:g}: {interval(row)}")
+                _say(f"{scored}, {row['name']}, seed {row['seed']:g}: {results.interval(row)}")
+    titles = "Mean accuracy, %", "Paired differences, in points"
+    for title, table in (
+        zip(titles, results.summary(pd.DataFrame(rows)), strict=True) if rows[1:] else ()
+    ):
+        if len(table):
+            _say(f"\n{title}, with 95% intervals over the seeds and the images:")
+            _say(table.to_string(index=False, float_format=lambda share: f"{100 * share:z.1f}"))
 
 
 @main.command()

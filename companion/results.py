@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,43 @@ def paired(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> dict[str, flo
     reach = Z * math.sqrt(((wins + losses + 1) / count - centre**2) / count)
     difference = (wins - losses) / len(first)
     return {"difference": float(difference), "low": centre - reach, "high": centre + reach}
+
+
+def over_seeds(runs: pd.DataFrame, value: str = "accuracy") -> dict[str, float]:
+    """The mean `value` of a row for each seed, with a 95% interval over both seeds and images.
+
+    Student's interval over the seeds and the rows' own, `low` to `high`, add as squares.
+    """
+    from scipy.stats import t
+
+    mean, count = runs[value].mean(), len(runs)
+    seeds = t.ppf(0.975, count - 1) * runs[value].sem() if count > 1 else 0
+    below, above = (math.hypot(runs[end].mean() - mean, seeds) for end in ("low", "high"))
+    least = 0 if value == "accuracy" else -1
+    return {
+        value: mean,
+        "low": max(least, mean - below),
+        "high": min(1, mean + above),
+        "seeds": count,
+    }
+
+
+def lead(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, float]:
+    """`paired` for two methods' rows of results, `over_seeds` that both have."""
+    both = pd.merge(*(rows[["seed", "correct"]] for rows in (first, second)), on="seed")
+    cells = both[["correct_x", "correct_y"]].to_numpy()
+    return over_seeds(pd.DataFrame([paired(*map(unpack, pair)) for pair in cells]), "difference")
+
+
+def summary(runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Of a sweep's rows, each method's accuracy and each pair's difference, over the seeds."""
+    means, leads = [], []
+    for dataset, rows in runs.groupby("dataset", sort=False):
+        methods = list(rows.groupby("name", sort=False))
+        means += [{"dataset": dataset, "name": name} | over_seeds(some) for name, some in methods]
+        for (before, theirs), (name, some) in combinations(methods, 2):
+            leads.append({"dataset": dataset, "name": name, "less": before} | lead(some, theirs))
+    return pd.DataFrame(means), pd.DataFrame(leads)
 
 
 def pack(correct: NDArray[np.bool_]) -> str:

@@ -325,7 +325,9 @@ panels = comparisons.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "03_accuracy")
 
 leads = comparisons.leads(panels, [("attention", "gap")]).set_index(["pair", "source"])
-(100 * leads).round(1).rename(columns={"difference": "lead, points"}).astype(object).fillna("–")
+(100 * leads.drop(columns="verdict")).round(1).rename(
+    columns={"difference": "lead, points"}
+).astype(object).fillna("–")
 
 # %% [markdown]
 # The panels show test accuracy, and the table asks whether the two models really differ. Both were

@@ -353,15 +353,16 @@ leads = comparisons.leads(panels, [*pairs, ("att-netvlad", "attention")])
 study.show(figures.gain_plot(leads), "04_gains")
 
 for lead in leads.dropna().itertuples():
-    verdict = "ahead" if lead.low > 0 else "behind" if lead.high < 0 else "undecided"
-    print(f"{lead.source}: {lead.pair} = {100 * lead.difference:+.1f} points, {verdict}")
+    print(
+        f"{lead.source}: {lead.pair} = {100 * lead.difference:+.1f} points; a gain: {lead.verdict}"
+    )
 
 # %% [markdown]
 # A bar wholly to the right of zero supports the first method of its pair, and one that crosses zero
 # leaves the matter open. The crosses are the published differences, which come without intervals.
 #
 # Three cautions apply. The default specimens are synthetic, and cannot settle a claim about
-# photographs. The intervals cover the choice of test images, but not the seed. And the paper tunes
+# photographs. An interval covers the seed only where several were run. And the paper tunes
 # the backbone's last block, so that $L_{\text{att}}$ also shapes the *descriptors*; on a frozen
 # backbone attention can only reweigh them, which tests a weaker claim. Set `tune="last-block"` for
 # the stronger one. [Chapter 11](11_scoreboard.ipynb) gathers the evidence.

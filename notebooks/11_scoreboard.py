@@ -39,6 +39,8 @@ seed = None
 output = None
 
 # %% tags=["set-up"]
+from copy import replace
+
 import numpy as np
 import pandas as pd
 from IPython.display import display
@@ -102,10 +104,7 @@ for run, table in kept.items():
     print(f"{run}: {len(table)} runs, {table['seed'].nunique()} seed(s), on {machines}.")
 in_full = [r for r, t in kept.items() if ((t["recipe"] == "paper") & t["epochs"].isna()).any()]
 if in_full:
-    print("Runs of the papers' own recipes, in full, are recorded for:", ", ".join(in_full))
-else:
-    print("No recorded run follows a paper's own recipe in full: those need a GPU.")
-    print("A claim that fails here has failed in our setting, which is not the paper's.")
+    print("A paper's own recipe, with every epoch, is recorded for:", ", ".join(in_full))
 
 # %% [markdown]
 # ## How to compare two accuracies
@@ -146,12 +145,16 @@ print(f"Live, attention's gain on VLAD: {100 * found['difference']:+.1f} points,
 print(f"from {100 * found['low']:+.1f} to {100 * found['high']:+.1f}, on {len(first)} images.")
 
 # %% [markdown]
+# Another seed would give two other models. Where several were run, Student's interval for the mean
+# of their differences measures that luck. It is independent of the images', so the two half-widths
+# add as squares (`results.over_seeds`).
+#
 # ## From an interval to a verdict
 #
 # An interval that contains zero doesn't show that two models are equal; the test set may just be
-# small. So there are three verdicts, and each kind of claim needs a margin that says how much is
-# worth caring about. The margins are constants of `companion.book.ledger`, fixed before the
-# recorded runs were scored. Whatever meets neither condition below is *undecided*.
+# small. So each kind of claim needs a margin that says how much is worth caring about. Whatever
+# meets neither condition below is *undecided*. And one seed on one subset can't refute a paper:
+# with fewer than three, a claim that fails is only *not seen here*.
 
 # %%
 gain, match = f"{100 * ledger.GAIN:g}", f"{100 * ledger.MATCH:g}"
@@ -160,8 +163,8 @@ rules = {
     "A matches B, or is enough": (f"interval above −{match} points", "interval below that"),
     "flat in λ": (f"every interval within ±{match} points", "one interval wholly outside"),
     "PSNR predicts accuracy": (f"interval of ρ above {ledger.CORRELATION}", "interval below that"),
-    "most eigenvalues near zero": (
-        f"over {ledger.MOST:.0%} under {ledger.NEAR_ZERO:g} of the largest",
+    "a few eigenvalues dominate": (
+        f"the largest {ledger.FEW} hold over {ledger.MOST:.0%} of the sum of squares",
         "otherwise",
     ),
     "a hundredth of the size": (f"at least {ledger.SMALLER:g} times smaller", "otherwise"),
@@ -172,13 +175,36 @@ pd.DataFrame(rules, index=[ledger.HOLDS, ledger.FAILS]).T
 # Here $\rho$ is Spearman's correlation between PSNR and accuracy, over a grid of cut models like
 # [chapter 8](08_codecomposition.ipynb)'s. It is 1 if the two put the models in the same order, and
 # near 0 if the orders are unrelated. Its interval comes from drawing the test images again, with
-# replacement. The eigenvalues are the sorted ones averaged over classes, as in Kong and Fowlkes's
+# replacement. It is given with and without rank 2, where accuracy dips in the paper's own Fig. 3
+# too. The eigenvalues are the sorted ones averaged over classes, as in Kong and Fowlkes's
 # Fig. 2. Sizes count whole matrices, as they do, and the ratio grows with the number of classes.
 # For $\lambda$, each value is compared with 0.4 and the largest change is shown.
 #
-# A claim is *not run* where a setting lacks one of its models, and *not claimed* where the paper's
-# own table shows no gain on that dataset: in Nakka and Salzmann's Table 5, attention lowers the
-# accuracy of global average pooling (GAP) on birds.
+# A claim is *not run* where a setting lacks one of its models, and *not claimed* where the paper
+# doesn't make it. Kong and Fowlkes cut their SVM only on birds, and their hundredth is for 200
+# classes. In Nakka and Salzmann's Table 5, attention lowers the accuracy of global average pooling
+# (GAP) on birds.
+#
+# A check is worth something only if it can fail. Kong and Fowlkes also say that most eigenvalues
+# are under a tenth of the largest. Train their SVM on shuffled labels, which leave nothing to
+# learn:
+
+# %%
+table, train = study.data.table.copy(), study.data.table["split"] == "train"
+shuffled = table.loc[train, ["label", "target"]].sample(frac=1, random_state=study.settings.seed)
+table.loc[train, ["label", "target"]] = shuffled.set_axis(table.index[train])
+control = study.fit("bilinear", replace(study.data, table=table))
+
+checks = {}
+for name, model in {"true labels": bilinear, "shuffled labels": control}.items():
+    mean = spectra.spectrum(spectra.matrices(model))[0].sort().values.mean(0).numpy()
+    small = np.mean(np.abs(mean) < np.abs(mean).max() / 10)
+    checks[name] = {"under a tenth, %": small, "held by the largest 10, %": ledger.energy(mean)}
+(100 * pd.DataFrame(checks)).round(1)
+
+# %% [markdown]
+# Most eigenvalues are small either way, so that count says nothing. The ledger asks instead how
+# much of the sum of squares the largest ten hold.
 #
 # ## The ledger
 #
@@ -198,18 +224,18 @@ for rows in ledgers:
 # - **No gain on VLAD shows up here.** The pair with a tuned last block is our nearest test of
 #   Nakka and Salzmann's main claim, and shows no gain. But it follows our recipe and not theirs: 20
 #   epochs in place of 70, at rates that we did not validate, and with an SVM at the end. On the
-#   cars, attention lowers all three poolings. Those images are already cropped to the car, so there
-#   is little background for it to remove.
-# - **A low rank is nearly enough for the birds, and far from enough for the cars.** Most
-#   eigenvalues are small on both, so that fact alone does not license the cut. Kong and Fowlkes
+#   cars, attention lowers all three poolings. That our images are cropped to the car is no excuse:
+#   the paper gains on cropped cars too.
+# - **A low rank is nearly enough for the birds, and far from enough for the cars.** A few
+#   eigenvalues dominate on both, so that fact alone does not license the cut. Kong and Fowlkes
 #   tune the whole backbone, which can then move what matters into a few directions. A frozen one
 #   cannot, and we have not tested whether that accounts for the gap.
 # - **The order of the methods depends on the data.** Bilinear pooling is well ahead of Fisher
 #   vectors on the birds, and level with them on the cars.
 #
-# The intervals cover the draw of test images and nothing else. Another seed would move each figure
-# too, and among this many 95% intervals an occasional miss is to be expected. They also count every
-# image alike, even on MIT Indoor, whose accuracy is a mean over classes. The papers give single
+# With one seed, an interval covers the draw of test images and nothing else. Among this many 95%
+# intervals an occasional miss is to be expected. They also count every image
+# alike, even on MIT Indoor, whose accuracy is a mean over classes. The papers give single
 # figures with no intervals.
 #
 # ## Nakka and Salzmann's tables
@@ -260,7 +286,7 @@ display(scoreboard.printed("kong", "Table 2"), scoreboard.measured(settings, kon
 birds = records.published("kong", "Table 2").query("dataset == 'cub' and quantity == 'accuracy'")
 panels = {"Published: CUB-200, all tuned": birds.rename(columns={"value": "accuracy"})}
 for setting in settings:
-    if len(rows := pd.concat([setting.select(method) for method in kong])) > 1:
+    if len(rows := pd.concat([setting.mean(method) for method in kong])) > 1:
         panels[setting.name] = rows
 study.show(plots.accuracies(panels, kong), "11_kong_table2")
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -143,7 +144,9 @@ def test_predict_prints_what_the_model_says(fitted, weaves_folder):
     images = [weaves_folder / "test" / "weave 2", weaves_folder / "test" / "weave 0" / "1-0.png"]
     printed = call("predict", fitted[0], *images, "--top", 2).stdout_bytes
     expected = companion.load(fitted[0]).predict(images, top=2)
-    pd.testing.assert_frame_equal(pd.read_csv(io.BytesIO(printed)), expected)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.BytesIO(printed), dtype={"unfamiliar": "boolean"}), expected
+    )
 
 
 def test_overlays_never_collide_or_touch_an_image(fitted, weaves, tmp_path):
@@ -152,7 +155,7 @@ def test_overlays_never_collide_or_touch_an_image(fitted, weaves, tmp_path):
         (photos / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(weaves.test["path"][0], photos / name)
     call("predict", fitted[0], photos, "--overlays", maps, "--output", sheet)
-    assert sheet.read_bytes().startswith(b"\xef\xbb\xbfpath,label,probability,overlay\n")
+    assert sheet.read_bytes().startswith(b"\xef\xbb\xbfpath,label,probability,overlay,unfamiliar\n")
     overlays = sorted(maps.iterdir())
     assert list(pd.read_csv(sheet)["overlay"]) == list(map(str, overlays))
     assert len(overlays) == 3
@@ -172,6 +175,9 @@ def test_overlays_never_collide_or_touch_an_image(fitted, weaves, tmp_path):
         ("fit DATA gap SMALL --output m", "m-report/classes.csv"),
         ("predict MODEL IMAGE --output labels.csv", "labels.csv"),
         ("predict MODEL IMAGE --overlays maps", "maps/1-1-0.png"),
+        ("embed MODEL IMAGE --output v.npz", "v.npz"),
+        ("export MODEL --output m.onnx", "m.onnx"),
+        ("evaluate MODEL DATA --output scored", "scored/confusion.pdf"),
         ("site --output pages", "pages/index.html"),
         ("site --output pages", "pages/docs/api.html"),
         ("run 2 --output work", "work/02_soft_vlad.ipynb"),
@@ -189,7 +195,7 @@ def test_a_file_of_the_users_is_replaced_by_force_alone(
     assert f"{Path(mine)} is not an earlier output" in call(*command, code=1).stderr
     assert not trunk_images
     assert [path for path in Path().rglob("*") if path.is_file()] == [Path(mine)]
-    if command[0] in ("fit", "predict"):
+    if command[0] not in ("site", "run"):
         call(*command, "--force")
         assert b"luna" not in Path(mine).read_bytes()
         call(*command)  # and now it is ours
@@ -218,6 +224,33 @@ def test_names_that_are_not_unicode(weave, tmp_path):
     assert r"caf\xe90.png" in call("predict", model, place).stdout
 
 
+def test_a_final_fit_learns_every_image_and_evaluate_counts_none_of_them(weave, tmp_path):
+    folder, path = weave(tmp_path / "own", [5, 5]), tmp_path / "m"
+    printed = call("fit", folder, "gap", "--final", "--output", path, *SMALL).stdout
+    assert "trained on all 10 images" in printed and "on 2 test images" in printed
+    evaluate = "evaluate", path, folder, "--output", tmp_path / "scored"
+    assert "was trained on: 10" in call(*evaluate, code=1).stderr
+    weave(folder, [3, 4, 2], seed=1)
+    Image.open(folder / "weave 0/0-0.png").save(folder / "weave 0/0-0.png", compress_level=1)
+    done = call(*evaluate)
+    assert "on 7 test images: 100.0%" in done.stdout
+    for text in (done.stderr, (tmp_path / "scored/index.html").read_text("utf-8")):
+        assert "the model lacks: weave 2." in text and "was trained on: 10." in text
+
+
+def test_embed_and_skip_unreadable_write_a_row_for_each_image(fitted, weaves_folder, tmp_path):
+    folder = shutil.copytree(weaves_folder / "test/weave 1", tmp_path / "photos")
+    call("embed", fitted[0], folder, "--output", tmp_path / "v.npz")
+    with np.load(tmp_path / "v.npz") as saved:
+        expected = companion.load(fitted[0]).embed(saved["path"].tolist())
+        np.testing.assert_array_equal(saved["vectors"], expected)
+    (folder / "1-1.png").write_text("no image")
+    done = call("predict", fitted[0], folder, "--skip-unreadable", "--overlays", tmp_path / "maps")
+    table = pd.read_csv(io.BytesIO(done.stdout_bytes))
+    assert table["error"].notna().tolist() == table["overlay"].isna().tolist() == [0, 1, 0, 0]
+    assert len(list(tmp_path.glob("maps/*"))) == 3 and "1 of 4 images" in done.stderr
+
+
 def test_a_sweep_shares_out_options_and_skips_what_is_done(weaves_folder, tmp_path, monkeypatch):
     command = ["sweep", "--dataset", weaves_folder, "--output", tmp_path, *SMALL]
     command += "--method gap --method lrbp --seed 0 --seed 1 --rank 2 --epochs 1 --svm-c 3".split()  # noqa: SIM905
@@ -226,6 +259,9 @@ def test_a_sweep_shares_out_options_and_skips_what_is_done(weaves_folder, tmp_pa
     expected = [["gap", 0, 0], ["lrbp", 0, 2], ["gap", 1, 0], ["lrbp", 1, 2]]
     assert table[["method", "seed", "rank"]].to_numpy().tolist() == expected
     assert table["name"].tolist() == ["gap, svm_c=3", "lrbp, rank=2"] * 2
+    means = [line.split()[-4] for line in first.splitlines() if line.endswith(" 2")]
+    gap, lrbp = 100 * table.groupby("method")["accuracy"].mean()
+    assert means == [f"{value:z.1f}" for value in (gap, lrbp, lrbp - gap)]
     monkeypatch.setattr(trials, "fit", raising(AssertionError("trained again")))
     assert call(*command).stdout == first
 

@@ -93,3 +93,14 @@ def test_copies_of_a_scene_do_not_narrow_the_interval():
     correct = np.arange(20) < 15
     copied = results.accuracy(correct.repeat(5), groups=np.arange(20).repeat(5))
     assert copied == pytest.approx(results.accuracy(correct))
+
+
+def test_an_interval_over_seeds_covers_their_luck_too():
+    random, covered, by_one_seed = np.random.default_rng(0), [], []
+    for _ in range(300):
+        hardness = random.random(1000)
+        runs = pd.DataFrame(results.accuracy(hardness < s) for s in random.normal(0.7, 0.03, 3))
+        found = results.over_seeds(runs)
+        covered.append(found["low"] < 0.7 < found["high"])
+        by_one_seed.append(runs["low"][0] < 0.7 < runs["high"][0])
+    assert np.mean(by_one_seed) < 0.8 and 0.94 < np.mean(covered) < 1

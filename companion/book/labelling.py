@@ -1,8 +1,9 @@
-"""What `companion predict` writes: a sheet of labels, and a picture of where the model looked."""
+"""What `predict` and `embed` write: labels, pictures of where the model looked, and vectors."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from companion import results
@@ -12,11 +13,12 @@ from companion.model import Model, load
 from companion.system.errors import InputError
 from companion.system.files import atomic, legible
 from companion.system.outputs import claim, spare
-from companion.system.progress import progress
+from companion.system.progress import note, progress
 
 # How our own earlier outputs begin. An overlay is a PNG of 900 × 492 pixels.
-SHEET = rb"\A(\xef\xbb\xbf)?path,label,probability(,label_\d+,probability_\d+)*(,overlay)?\n"
+SHEET = rb"\A.{,3}path,label,probability(,(label_\d+|probability_\d+|overlay|unfamiliar|error))*\n"
 OVERLAY = rb"\A\x89PNG.{8}IHDR\0\0\x03\x84\0\0\x01[\xeb\xec]"
+VECTORS = rb"\APK.{28}pooling-companion\.npy"
 
 
 def write_overlay(model: Model, image: str | Path, label: str, path: Path) -> None:
@@ -37,9 +39,10 @@ def label_images(
     overlays: Path | None = None,
     device: str | None = None,
     force: bool = False,
+    skip_unreadable: bool = False,
 ) -> pd.DataFrame:
     """`predict` with the model in `file`, once no output would destroy anything."""
-    paths, targets = find_images(images), []
+    paths, targets = find_images(images, must_exist=not skip_unreadable), []
     if overlays:
         if any(overlays.resolve().is_relative_to(given.resolve()) for given in images):
             raise InputError(
@@ -54,11 +57,29 @@ def label_images(
     claim(written, force)
 
     model = load(file, device)
-    table = model.predict(paths, top)
+    table = model.predict(paths, top, skip_unreadable)
+    labelled = table["label"].notna()
+    if not labelled.all():
+        note(f"{(~labelled).sum():,} of {len(table):,} images could not be read: see `error`.")
     if overlays:
-        table["overlay"] = [legible(str(target)) for target in targets]
+        names = pd.Series([legible(str(target)) for target in targets]).where(labelled)
+        table.insert(list(table).index("unfamiliar"), "overlay", names)
     if output:
         results.write_table(table, output, receipt=True)
-    for i in progress(range(len(targets)), "Overlays"):
+    for i in progress(table.index[labelled] if overlays else (), "Overlays"):
         write_overlay(model, paths[i], table["label"][i], targets[i])
     return table
+
+
+def write_vectors(
+    file: Path, images: Sequence[Path], output: Path, device: str | None = None, force: bool = False
+) -> tuple[int, ...]:
+    """Save `embed` as the arrays `path` and `vectors`, and give the latter's shape."""
+    paths = find_images(images)
+    spare([file, *paths], [output])
+    claim({output: VECTORS}, force)
+    model = load(file, device)
+    arrays: dict = {"pooling-companion": repr(model), "path": paths, "vectors": model.embed(paths)}
+    with atomic(output) as scratch, scratch.open("wb") as stream:
+        np.savez(stream, **arrays)
+    return arrays["vectors"].shape

@@ -1,7 +1,9 @@
 """How a model fares on its test images, as tables, figures and one page."""
 
+from base64 import b64encode
+from copy import replace
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,12 @@ from companion import results
 from companion.book import pages
 from companion.book.figures import answers, plots, theme
 from companion.datasets import Dataset
+from companion.datasets.images import read_view
 from companion.model import Explanation, Model
+from companion.system.errors import InputError
 from companion.system.outputs import claim, writing
+from companion.system.progress import note
+from companion.training.left_out import doubtful_labels
 
 FILES = {  # with what tells our own earlier one from any other file
     "index.html": rb'<link rel="icon" href="data:,">.*<h2>Classes, weakest first</h2>',
@@ -22,7 +28,13 @@ FILES = {  # with what tells our own earlier one from any other file
     "classes.csv": rb"\A.{,3}number,label,train,test,recall,low,high,precision\n",
     "confusion.csv": rb"\A.{,3}label,predicted,images\n",
     "curves.csv": rb"\A.{,3}stage,epoch,loss,accuracy,held_out,seconds\n",
+    "thresholds.csv": rb"\A.{,3}threshold,kept,accuracy,low,high\n",
+    "doubtful.csv": rb"\A.{,3}path,label,suggested,probability\n",
+} | {
+    f"{name}.pdf": rb"/Creator \(pooling-companion\)"
+    for name in ("confusion", "mistakes", "curves")
 }
+THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,18 +48,19 @@ class Report:
     model: Model
     data: Dataset
     predictions: pd.DataFrame
+    remarks: tuple[str, ...] = ()  # what the reader of the page must know of these figures
 
     @property
     def accuracy(self) -> dict[str, float]:
         """`accuracy` by the dataset's protocol, with its 95% interval, `low` to `high`."""
         correct = self.predictions["correct"].to_numpy()
-        return results.accuracy(correct, self.data.test_weights, self.data.test_groups)
+        return results.accuracy(correct, self.data.test_weights, self.data.groups("test"))
 
     @property
     def headline(self) -> str:
         """The accuracy, beside the two figures that show whether one large class has earned it."""
         tested, plain = self.predictions, self.data.metric == "per-image"
-        commonest = self.data.train["label"].mode()[0]
+        commonest = (self.data.train if len(self.data.train) else tested)["label"].mode()[0]
         guessed = np.average(tested["label"] == commonest, weights=self.data.test_weights)
         recall = tested.groupby("label")["correct"].mean().mean()
         return (
@@ -74,7 +87,7 @@ class Report:
         Recall is missing for a class without test images, and precision for one never predicted.
         """
         counts, trained, rows = self.matrix(), self.data.train["label"].value_counts(), []
-        correct, groups = self.predictions["correct"].to_numpy(), self.data.test_groups
+        correct, groups = self.predictions["correct"].to_numpy(), self.data.groups("test")
         for i, label in enumerate(self.model.classes):
             right, tested, named = counts[i, i], counts[i].sum(), counts[:, i].sum()
             row = {"number": i + 1, "label": label, "train": trained.get(label, 0), "test": tested}
@@ -89,6 +102,27 @@ class Report:
         """The matrix's cells that aren't empty, fullest first: `label`, `predicted`, `images`."""
         cells = self.predictions.groupby(["label", "predicted"]).size().reset_index(name="images")
         return cells.sort_values("images", ascending=False, kind="stable", ignore_index=True)
+
+    def thresholds(self) -> pd.DataFrame:
+        """For each least `probability`, the share of images `kept` and the `accuracy` on them."""
+        correct, groups = self.predictions["correct"].to_numpy(), self.data.groups("test")
+        rows = []
+        for threshold in THRESHOLDS:
+            kept = self.predictions["probability"].to_numpy() >= threshold
+            scored = results.accuracy(correct[kept], groups=groups[kept]) if kept.any() else {}
+            rows.append({"threshold": threshold, "kept": kept.mean()} | scored)
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def doubtful(self) -> pd.DataFrame:
+        """The training images whose labels look wrong, surest first.
+
+        A classifier that has not seen an image's scene gives its `label` under 5%, and gives the
+        `suggested` class a `probability` over a half.
+        """
+        if self.data.train.empty:
+            return pd.DataFrame(columns=["path", "label", "suggested", "probability"])
+        return doubtful_labels(self.model, self.data)
 
     def worst(self, count: int = 12) -> pd.DataFrame:
         """The mistakes of which the model was surest; if there are none, its closest calls."""
@@ -115,7 +149,10 @@ class Report:
 
     def mistakes_figure(self, count: int = 5) -> Figure:
         """The `worst` images, each above its map."""
-        rows, seen = zip(*self._explained(count), strict=True)
+        return self._mistakes(self._explained(count))
+
+    def _mistakes(self, explained: list[tuple[Any, Explanation]]) -> Figure:
+        rows, seen = zip(*explained, strict=True)
         caption = partial(answers.caption, self.model.classes)
         truths = [f"true:\n{caption(row.label)}" for row in rows]
         guesses = [f"predicted, {row.probability:.0%}:\n{caption(row.predicted)}" for row in rows]
@@ -134,13 +171,24 @@ class Report:
         claim({folder / name: ours for name, ours in FILES.items()}, force)
         tables = {"predictions": self.predictions, "classes": self.per_class()}
         tables |= {"confusion": self.confusions(), "curves": self.model.history}
+        tables |= {"thresholds": self.thresholds(), "doubtful": self.doubtful}
         for name, table in tables.items():
             results.write_table(table, folder / f"{name}.csv", receipt=True)
-        with theme.themed(), writing(folder / "index.html") as scratch:
-            scratch.write_text(self._page(), encoding="utf-8")
+        with theme.themed():
+            explained = self._explained(12)
+            figures = {
+                "confusion": self.confusion_figure(),
+                "mistakes": self._mistakes(explained[:5]),
+            }
+            figures["curves"] = plots.learning_curves(self.model.history, self.model.name)
+            for name, figure in figures.items():
+                with writing(folder / f"{name}.pdf") as scratch:
+                    theme.print_pdf(figure, scratch)
+            with writing(folder / "index.html") as scratch:
+                scratch.write_text(self._page(figures, explained), encoding="utf-8")
         return folder / "index.html"
 
-    def _page(self) -> str:
+    def _page(self, figures: dict[str, Figure], explained: list[tuple[Any, Explanation]]) -> str:
         model = self.model
         settings = {k: v for k, v in asdict(model.spec).items() if k not in ("options", "classes")}
         settings |= {**model.spec.options, "precision": model.runtime.precision}
@@ -148,17 +196,20 @@ class Report:
         return pages.render(
             "report.html",
             report=self,
-            scenes=len(set(self.data.test_groups)),
+            scenes=len(set(self.data.groups("test"))),
             worst_title=self._worst_title(),
-            cards=(
-                (row, "/".join(Path(row.path).parts[-2:]), answers.pair(seen))
-                for row, seen in self._explained(12)
-            ),
-            curves=plots.learning_curves(model.history, model.spec.method),
+            cards=((row, answers.pair(seen)) for row, seen in explained),
+            figures=figures,
+            short=lambda path: "/".join(Path(path).parts[-2:]),
+            thumbnail=self._thumbnail,
             settings=pd.DataFrame(given, columns=["setting", "value"]),
             embed=_embed,
             percent="{:.0%}".format,
         )
+
+    def _thumbnail(self, row: Any) -> str:
+        view = read_view(row.path, self.data.train["crop"][row.Index], 200, self.model.spec.resize)
+        return f"data:image/jpeg;base64,{b64encode(theme.encode(view, 'JPEG')).decode()}"
 
 
 def assess(model: Model, data: Dataset) -> Report:
@@ -172,6 +223,29 @@ def assess(model: Model, data: Dataset) -> Report:
         correct=chosen == targets,
     )
     return Report(model, data, predictions)
+
+
+def evaluate(model: Model, data: Dataset) -> Report:
+    """`assess` on other images than the model's own dataset, as `companion evaluate` does.
+
+    Classes that the model lacks and images that it was trained on are left out, and said to be.
+    """
+    test, remarks = data.test, []
+    if strangers := sorted(set(test["label"]) - set(model.classes)):
+        test = test[test["label"].isin(model.classes)]
+        remarks.append(f"Left out, as classes that the model lacks: {', '.join(strangers)}.")
+    if model.memory is None:
+        remarks.append(
+            "This model does not record its training images, so some may be among these."
+        )
+    elif len(test) and (seen := model.trained_on(test)).any():
+        test = test[~seen]
+        remarks.append(f"Left out, as images that the model was trained on: {seen.sum():,}.")
+    if test.empty:
+        raise InputError(f"No test image of {data.name} is left to score. {' '.join(remarks)}")
+    for remark in remarks:
+        note(remark)
+    return replace(assess(model, replace(data, table=test)), remarks=tuple(remarks))
 
 
 def _embed(figure: Figure) -> tuple[str, int]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
+from threading import Lock
 
 import imagecodecs
 import numpy as np
@@ -21,6 +22,9 @@ FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "JPEG200
 RAW = {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".iiq", ".kdc", ".mos"}
 RAW |= {".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srw"}
 IS_RAW = "camera raw, of which only a thumbnail could be read; export it as JPEG or TIFF"
+
+_READING = Lock()
+type Source = str | Path | Image.Image
 
 register_heif_opener()
 # Pillow's own limits would refuse a 200-megapixel phone, and a calibrated screen's profile.
@@ -63,16 +67,17 @@ def _white(values: NDArray, tags: dict) -> float:
     return next((2**bits - 1 for bits in (8, 10, 12, 14) if values.max() < 2**bits), 65535)
 
 
-def _eight_bits(image: Image.Image, path: Path) -> Image.Image:
+def _eight_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep greys, and keeps only the upper byte of deep colours."""
     tags = getattr(image, "tag_v2", {})
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
-    elif image.mode == "RGB" and any(";16" in str(tile.args) for tile in image.tile):  # type: ignore[attr-defined]
-        if image.format not in ("TIFF", "PNG"):  # a BMP's 16 bits are for all three colours
+    elif image.mode == "RGB" and ";16" in str(getattr(image, "tile", "")):
+        path = getattr(image, "filename", None)
+        if not path or image.format not in ("TIFF", "PNG"):  # a BMP's 16 bits hold three colours
             return image
         read = imagecodecs.tiff_decode if image.format == "TIFF" else imagecodecs.png_decode
-        values = read(path.read_bytes())
+        values = read(Path(path).read_bytes())
         values = np.moveaxis(values, 0, -1) if tags.get(Tag.PlanarConfiguration) == 2 else values
     else:
         return image
@@ -85,24 +90,34 @@ def _eight_bits(image: Image.Image, path: Path) -> Image.Image:
     return Image.fromarray(levels)
 
 
-def decode(path: str | Path, draft: int | None = None) -> Image.Image:
+@contextmanager
+def _opened(source: Source, draft: int | None) -> Iterator[Image.Image]:
+    if isinstance(source, Image.Image):  # Pillow reads it lazily, which two threads can't share
+        with _READING, blaming(getattr(source, "filename", None) or "A PIL image"):
+            yield source
+        return
+    if Path(source).suffix.lower() in RAW:
+        raise InputError(f"{source}: {IS_RAW}")
+    with blaming(source), Image.open(source, formats=FORMATS) as file:
+        if file.width * file.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if draft and file.format in ("JPEG", "MPO"):
+            file.draft(None, (draft, draft))
+        yield file
+
+
+def decode(source: Source, draft: int | None = None) -> Image.Image:
     """An upright, opaque 8-bit image, with its colour profile still to be applied by `in_srgb`.
 
     With `draft`, a JPEG may come out as small as that many pixels a side.
     """
     # Other code often turns this on, and Pillow then fills the missing rows with grey.
     ImageFile.LOAD_TRUNCATED_IMAGES = False
-    if Path(path).suffix.lower() in RAW:
-        raise InputError(f"{path}: {IS_RAW}")
-    with blaming(path), Image.open(path, formats=FORMATS) as file:
-        if file.width * file.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
+    with _opened(source, draft) as file:
         tags = getattr(file, "tag_v2", {})
         if Tag.DNGVersion in tags or (tags.get(Tag.NewSubfileType) == 1 and Tag.SubIFDs in tags):
             raise ValueError(IS_RAW)
-        if draft and file.format in ("JPEG", "MPO"):
-            file.draft(None, (draft, draft))
-        image, orientation = _eight_bits(file, Path(path)), 1
+        image, orientation = _eight_bits(file), 1
         image.load()
         with suppress(Exception):  # whatever is wrong with the metadata, the pixels are sound
             orientation = int(file.getexif()[Tag.Orientation])

@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
 from PIL import Image
 
-from companion.datasets.decoding import FORMATS, RAW
+from companion.datasets.decoding import FORMATS, RAW, Source
 from companion.system.errors import InputError, listing
 from companion.system.progress import note
+
+type Images = Source | Iterable[Source] | pd.DataFrame
 
 SUFFIXES = {suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS}
 UNREAD = {*RAW, ".dcm", ".eps", ".exr", ".jxl", ".mov", ".mp4", ".pdf", ".psd", ".svg", ".xcf"}
@@ -63,7 +69,7 @@ def search(folder: Path) -> tuple[list[Path], list[Path]]:
     return images, unread
 
 
-def find_images(paths: str | Path | Iterable[str | Path]) -> list[str]:
+def find_images(paths: str | Path | Iterable[str | Path], must_exist: bool = True) -> list[str]:
     """The files in the order given, and in place of each folder the images under it, by name.
 
     Notes and system files are left out, since a shell's `photos/*` brings them along.
@@ -78,8 +84,48 @@ def find_images(paths: str | Path | Iterable[str | Path]) -> list[str]:
                 found.append(path)
     if given and not found:
         raise no_images(", ".join(map(str, given)))
-    require_files(map(str, found), "Check the paths.")
+    if must_exist:
+        require_files(map(str, found), "Check the paths.")
     return [str(path) for path in found]
+
+
+def gather(images: Images, must_exist: bool = True) -> pd.DataFrame:
+    """A row for each image, whose `path` is a file's or a PIL image, with the `crop` to show.
+
+    A DataFrame keeps its rows and its index.
+    """
+    if isinstance(images, pd.DataFrame):
+        if "path" not in images:
+            raise InputError(f"The DataFrame has no column `path`, only {list(images.columns)}.")
+        paths = [
+            p if isinstance(p, Image.Image) else str(Path(str(p)).expanduser())
+            for p in images["path"]
+        ]
+        crops = [crop if isinstance(crop, tuple) else None for crop in images.get("crop", paths)]
+        return _rows(paths, crops).set_axis(images.index)
+    single = isinstance(images, str | Path | Image.Image) or not isinstance(images, Iterable)
+    found: list[Source] = []
+    given: Any = [images] if single else images
+    for kind, run in groupby(given, _kind):
+        some = list(run)
+        found += find_images(some, must_exist) if kind == "path" else some
+    return _rows(found, [None] * len(found))
+
+
+def _kind(item: object) -> str:
+    if not isinstance(item, str | os.PathLike | Image.Image):
+        raise InputError(
+            f"Images are paths, folders, PIL images or a DataFrame with `path`, and not "
+            f"{type(item).__name__}. `PIL.Image.fromarray` makes one of an array."
+        )
+    return "image" if isinstance(item, Image.Image) else "path"
+
+
+def _rows(paths: list, crops: list) -> pd.DataFrame:
+    # NumPy would take a PIL image for the array of its pixels.
+    return pd.DataFrame(
+        {"path": np.fromiter(paths, object), "crop": np.fromiter(crops, object)}, dtype=object
+    )
 
 
 def no_images(where: object) -> InputError:

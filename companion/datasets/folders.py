@@ -20,7 +20,8 @@ def _split_level(places: Places) -> int | None:
     splits = set(tops.values())
     # A folder named "train" with images right inside it is a class, beside "bus" and "car".
     deep = all(len(place) > 1 for place in places if place and tops[place[0]] == "train")
-    if "train" in exact and (deep or len(exact) > 1):
+    only_splits = exact and None not in splits and all(len(place) > 1 for place in places)
+    if only_splits or ("train" in exact and (deep or len(exact) > 1)):
         return 0
     if "train" in splits and len(splits - {None}) > 1 and (deep or None not in splits):
         return 0

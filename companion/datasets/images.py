@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from companion.datasets.decoding import blaming, decode, in_srgb
+from companion.datasets.decoding import Source, blaming, decode, in_srgb
 from companion.system.errors import InputError, listing
 from companion.system.progress import progress
 
@@ -18,33 +18,39 @@ type Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels of the upright image, counted from 0."""
 
 
-def each[T](work: Callable[[str], T], paths: Sequence[str], doing: str) -> list[T]:
-    """Do `work` on every file in threads, and raise all of its refusals as one."""
+def attempt[S, T](work: Callable[[S], T], items: Sequence[S], doing: str) -> list[T | InputError]:
+    """Do `work` on every file in threads, and give each one's result or refusal."""
 
-    def attempt(path: str) -> T | InputError:
+    def one(item: S) -> T | InputError:
         try:
-            return work(path)
+            return work(item)
         except InputError as error:
-            return error
+            return InputError(str(error))  # without the traceback, which holds the pixels
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        running = pool.map(attempt, paths)
-        outcomes = list(progress(running, doing, len(paths)))
+        return list(progress(pool.map(one, items, buffersize=64), doing, len(items)))
+
+
+def each[S, T](work: Callable[[S], T], items: Sequence[S], doing: str) -> list[T]:
+    """`attempt`, with all of its refusals raised as one."""
+    outcomes = attempt(work, items, doing)
     if faults := [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]:
         raise InputError(
-            f"{len(faults):,} of {len(paths):,} images cannot be read. "
+            f"{len(faults):,} of {len(items):,} images cannot be read. "
             f"Replace or remove them:{listing(faults, most=len(faults))}"
         )
     return [outcome for outcome in outcomes if not isinstance(outcome, InputError)]
 
 
-def digest(path: str | Path) -> str:
-    """A name for the file's content."""
+def digest(path: Source) -> str:
+    """A name for the file's content. An image in memory gets one that no file has."""
+    if isinstance(path, Image.Image):
+        return f"{id(path):064x}"
     with blaming(path), Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def digests(paths: Iterable[str]) -> list[str]:
+def digests(paths: Iterable[Source]) -> list[str]:
     """The `digest` of each file. One error lists all that are missing."""
     return each(digest, list(paths), "Reading files")
 
@@ -54,10 +60,9 @@ def read_image(path: str | Path) -> Image.Image:
     return in_srgb(decode(path))
 
 
-def check_images(paths: Iterable[str]) -> None:
-    """Decode every file. One error lists all that cannot be read, each with its cause."""
-    # A draft reads every byte of a JPEG, but computes few of its pixels.
-    each(lambda path: decode(path, draft=1).size, list(paths), "Checking images")
+def check_image(path: Source) -> None:
+    """Refuse a file that won't decode. A draft reads every byte of a JPEG, and computes little."""
+    decode(path, draft=1)
 
 
 def window(size: tuple[int, int], crop: Box | None, resize: str) -> Box:
@@ -74,7 +79,7 @@ def window(size: tuple[int, int], crop: Box | None, resize: str) -> Box:
     return left, top, left + side, top + side
 
 
-def read_view(path: str | Path, crop: Box | None, size: int, resize: str) -> Image.Image:
+def read_view(path: Source, crop: Box | None, size: int, resize: str) -> Image.Image:
     """The `size` × `size` view of an image file."""
     image = decode(path)
     left, top, right, bottom = region = window(image.size, crop, resize)

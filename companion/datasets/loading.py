@@ -7,6 +7,7 @@ from functools import partial
 from numbers import Integral
 from pathlib import Path
 
+import pandas as pd
 from scipy.io.matlab import MatReadError
 
 from companion.datasets import benchmarks
@@ -21,7 +22,7 @@ NAMES = ["specimens", *SOURCES]
 
 
 def load_dataset(
-    name_or_path: str | Path,
+    name_or_path: str | Path | pd.DataFrame,
     root: str | Path | None = None,
     num_classes: int | None = None,
     boxes: bool = False,
@@ -31,13 +32,14 @@ def load_dataset(
     download: bool = True,
     fold: int = 1,
     train_on_val: bool = False,
+    for_testing: bool = False,
 ) -> Dataset:
     """Load a dataset by its name, or your own images by their path.
 
     Args:
         name_or_path: "specimens", "cub", "cars", "aircraft", "dtd" or "indoor"; or a folder of
-            class folders, a folder with train/ and test/ of them, or a CSV with the columns
-            path and label, and perhaps split and group.
+            class folders, a folder with train/ and test/ of them, or a CSV or a DataFrame
+            with the columns path and label, and perhaps split and group.
         root: The folder that holds what a benchmark's archive unpacks to; ~/datasets by default.
         num_classes: Keep the first so many classes.
         boxes: Show models the object's box in place of the whole image.
@@ -47,6 +49,8 @@ def load_dataset(
         fold: Which of DTD's ten splits.
         train_on_val: Train on DTD's val list, as most papers do. By default it is tested on,
             which gives the 1,880 / 3,760 images of Kong & Fowlkes' Table 3.
+        for_testing: Your own images only score a model that exists, so without a split all of them
+            are test images.
     """
     counts = [("num_classes", num_classes, 2), ("per_class", per_class, 1), ("seed", seed, 0)]
     for setting, value, least in counts:
@@ -57,21 +61,22 @@ def load_dataset(
     for setting, flag in [("boxes", boxes), ("download", download), ("train_on_val", train_on_val)]:
         if flag not in (True, False):
             raise InputError(f"{setting}={flag!r} must be True or False.")
-    if name_or_path != "dtd" and (fold != 1 or train_on_val):
-        raise InputError(f"fold and train_on_val apply to dtd alone, not to {name_or_path}.")
+    name = name_or_path if isinstance(name_or_path, str) else None
+    if name != "dtd" and (fold != 1 or train_on_val):
+        raise InputError("fold and train_on_val apply to dtd alone.")
     if not isinstance(fold, Integral) or fold not in range(1, 11):
         raise InputError(f"fold={fold!r} must be one of DTD's folds, 1 to 10.")
 
-    if name_or_path == "specimens":
+    if name == "specimens":
         data = read_specimens(num_classes, per_class, seed)
-    elif isinstance(name_or_path, str) and name_or_path in SOURCES:
-        source = SOURCES[name_or_path]
+    elif name and name in SOURCES:
+        source = SOURCES[name]
         folder = locate(source, _absolute(root or "~/datasets"), download)
-        data = _read_benchmark(name_or_path, folder, fold, train_on_val)
+        data = _read_benchmark(name, folder, fold, train_on_val)
         data = data.subset(num_classes, per_class)
         require_files(data.table["path"], source.by_hand(folder))
     else:
-        data = _read_own(name_or_path, seed).subset(num_classes, per_class)
+        data = read_own(_located(name_or_path), seed, for_testing).subset(num_classes, per_class)
     if not boxes:
         return data
     if data.table["box"].isna().any():
@@ -104,10 +109,12 @@ def _read_benchmark(name: str, folder: Path, fold: int, train_on_val: bool) -> D
         ) from error
 
 
-def _read_own(given: str | Path, seed: int) -> Dataset:
+def _located(given: str | Path | pd.DataFrame) -> Path | pd.DataFrame:
+    if isinstance(given, pd.DataFrame):
+        return given
     path = _absolute(given)
     if given and path.exists():
-        return read_own(path, seed)
+        return path
     if isinstance(given, Path) or path.suffix or Path(given).name != given:
         raise InputError(f"There is no folder or CSV at {path}. Check the path.")
     raise InputError(f"{unknown('dataset', given, NAMES)} Or give the path of a folder or a CSV.")

@@ -1,10 +1,12 @@
-"""A CSV that lists files and labels, as people save it, as rows of a table."""
+"""A CSV as people save it, or a DataFrame, that lists files and labels, as rows of a table."""
 
 import csv
+import math
 import os
 from collections.abc import Iterator
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from charset_normalizer import from_bytes
@@ -17,8 +19,8 @@ TRUTHS = {"0", "1", "true", "false", "yes", "no"}
 type Records = dict[int, dict[str, str]]  # by a row's first line, its cells by lower-case column
 
 
-def _located(file: Path, cell: str) -> Path:
-    return file.parent / cell.replace("\\", "/")
+def _located(folder: Path, cell: str) -> Path:
+    return folder / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
 
 
 def _rows(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -56,7 +58,7 @@ def _records(file: Path) -> Records:
         # A note may span lines. One whose later lines name files has swallowed their rows.
         later = (more for cell in row for more in cell.splitlines()[1:] if delimiter in more)
         pieces = (piece.strip(' "') for more in later for piece in more.split(delimiter))
-        if any(os.path.isfile(_located(file, piece)) for piece in pieces):  # noqa: PTH113
+        if any(os.path.isfile(_located(file.parent, piece)) for piece in pieces):  # noqa: PTH113
             raise InputError(f"{file}, line {line}, leaves a quotation mark open. Close it.")
         if any(row[len(header) :]):
             raise InputError(
@@ -70,7 +72,7 @@ def _records(file: Path) -> Records:
     return records
 
 
-def _split_column(file: Path, records: Records) -> str | None:
+def _split_column(file: str, records: Records) -> str | None:
     """`split`, or else the column, by whatever name, that mostly holds the names of splits."""
     table = pd.DataFrame(records.values()).drop(columns=["path", "label"])
     if "split" in table:
@@ -93,25 +95,47 @@ def _split_column(file: Path, records: Records) -> str | None:
 
 def read_csv(file: Path) -> pd.DataFrame:
     """Each image's `path` (absolute, or from the CSV's folder), `label`, `split` and `group`."""
-    records, rows, faults = _records(file), [], []
+    return _checked(_records(file), str(file), file.parent, "line")
+
+
+def read_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    """`read_csv` for a DataFrame of those columns, whose paths start from the current folder."""
+    frame = frame.rename(columns=lambda name: str(name).strip().lower())
+    if not {"path", "label"} <= set(frame) or frame.empty or frame.columns.has_duplicates:
+        raise InputError("A DataFrame needs some rows, one column `path` and one column `label`.")
+    cells = frame.astype(object).map(_text).to_dict("records")
+    return _checked(dict(enumerate(cells)), "the DataFrame", Path.cwd(), "row")  # type: ignore[arg-type]
+
+
+def _text(cell: Any) -> str:
+    """A missing value makes floats of a column of whole numbers."""
+    if cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+def _checked(records: Records, file: str, folder: Path, unit: str) -> pd.DataFrame:
+    rows, faults = [], []
     column = _split_column(file, records)
     first: dict[Path, tuple[int, str, str | None]] = {}
     for line, cells in records.items():
         named = "train" if column is None else cells[column]
         split = SPLIT_NAMES.get(named.lower())
-        faults += [f"line {line}: no {name}" for name in ("path", "label") if not cells[name]]
+        faults += [f"{unit} {line}: no {name}" for name in ("path", "label") if not cells[name]]
         if split is None:
-            faults.append(f"line {line}: the split {named!r} is not train, val or test")
+            faults.append(f"{unit} {line}: the split {named!r} is not train, val or test")
         if "\n" in cells["label"]:
-            faults.append(f"line {line}: the label spans lines; is a quotation mark left open?")
-        path, label = _located(file, cells["path"]), " ".join(cells["label"].split())
+            faults.append(f"{unit} {line}: the label spans lines; is a quotation mark left open?")
+        path, label = _located(folder, cells["path"]), " ".join(cells["label"].split())
         earlier, *described = first.setdefault(path, (line, label, split))
         if cells["path"] and described != [label, split]:
-            faults.append(f"line {line}: line {earlier} gives {path.name} another label or split")
+            faults.append(
+                f"{unit} {line}: {unit} {earlier} gives {path.name} another label or split"
+            )
         group = " ".join(cells.get("group", "").casefold().split())
         rows.append((str(path), label, split, group or None))
     if faults:
         raise InputError(f"Correct or remove these rows of {file}:{listing(faults)}")
     table = pd.DataFrame(rows, columns=["path", "label", "split", "group"], dtype=object)
-    require_files(table["path"], f"Correct {file.name}, whose paths start from its own folder.")
+    require_files(table["path"], f"Correct {file}, whose paths start from {folder}.")
     return table

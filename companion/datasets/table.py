@@ -76,10 +76,9 @@ class Dataset:
         per_class = self.metric == "per-class"
         return 1 / np.bincount(targets)[targets] if per_class else np.ones(len(targets))
 
-    @property
-    def test_groups(self) -> NDArray[np.intp]:
-        """A number for each test image, which the copies of a scene share."""
-        numbers = pd.factorize(self.test.reindex(columns=["group"])["group"])[0]
+    def groups(self, split: str) -> NDArray[np.intp]:
+        """A number for each image of a split, which the copies of a scene share."""
+        numbers = pd.factorize(self._rows(split).reindex(columns=["group"])["group"])[0]
         return np.where(numbers < 0, len(numbers) + np.arange(len(numbers)), numbers)
 
     def __repr__(self) -> str:
@@ -106,6 +105,10 @@ class Dataset:
         if per_class is not None:
             table = table.groupby(["split", "target"]).head(per_class)
         return replace(self._keeping(table), classes=classes)
+
+    def unsplit(self) -> Dataset:
+        """Every image as a training image, for a last fit once a model has been scored."""
+        return replace(self, table=self.table.assign(split="train"), held_out=None)
 
     def validation(self, share: float = 0.2, seed: int = 0) -> Dataset:
         """The training images alone, with `share` of each class as the test split.

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from timm.models import VGG, ConvNeXt, ResNet, VisionTransformer
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from companion.features import second_look as looks
 from companion.features import winograd
 from companion.system.cache import cache_dir
 from companion.system.errors import InputError, unknown
@@ -186,11 +187,18 @@ class Backbone(nn.Module):
     """Images to descriptors, as `tail(trunk(pixels))`. What the trunk gives can be cached.
 
     `tune` places the cut. `dense` (`fc` or `fc-conv`) adds VGG's fully connected layers to the
-    tail. Without `weights` the parameters hold nothing until they are loaded.
+    tail. Without `weights` the parameters hold nothing until they are loaded. With `second_look`,
+    the images have twice the network's `look` a side, so that there is detail left to enlarge.
     """
 
     def __init__(
-        self, name: str, size: int, tune: str, dense: str | None, weights: Path | None
+        self,
+        name: str,
+        size: int,
+        tune: str,
+        dense: str | None,
+        weights: Path | None,
+        second_look: bool = False,
     ) -> None:
         super().__init__()
         if weights and not dense:
@@ -209,7 +217,12 @@ class Backbone(nn.Module):
         self.before_relu = isinstance(net, VGG) and not dense
         self.has_token = getattr(net, "cls_token", None) is not None
         self.prefix = getattr(net, "num_prefix_tokens", 0)
-        self.size = _usable(net, size)
+        self.can_look_twice = (
+            tune == "head" and isinstance(net, VisionTransformer) and self.has_token
+        )
+        self.second_look = second_look and self.can_look_twice
+        self.look = _usable(net, size)
+        self.size = self.look * (1 + self.second_look)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.hidden_shape, self.locations, self.dim = self._shapes()
 
@@ -219,11 +232,11 @@ class Backbone(nn.Module):
         empty = copy.deepcopy(self, {id(t): t.to("meta") for _, t in tensors})
         net = self.body.get_submodule("net")
         try:
-            hidden = empty.trunk(torch.empty(1, 3, self.size, self.size, device="meta"))
+            hidden = empty.trunk(torch.empty(1, 3, self.look, self.look, device="meta"))
             last = empty.halves()[1](hidden)
         except Exception as error:  # each of timm's families fails in its own way
             raise InputError(
-                f"{self.name} cannot take image_size={self.size}: {error}. It was trained at "
+                f"{self.name} cannot take image_size={self.look}: {error}. It was trained at "
                 f"{getattr(net, 'pretrained_cfg')['input_size'][-1]} px."  # noqa: B009
             ) from error
         if isinstance(last, Tensor) and last.ndim in (3, 4):
@@ -252,5 +265,18 @@ class Backbone(nn.Module):
             return x.movedim(1, -1).flatten(1, 2), None
         return x[:, self.prefix :], x[:, 0] if self.has_token else None
 
+    def glance(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The trunk's output for the first of two looks, and the region for the second."""
+        tokens = self.body(nn.functional.avg_pool2d(pixels.float(), 2))
+        gaze = looks.token_gaze(self.block.get_submodule("0"), tokens, self.prefix)
+        return self.block(tokens), looks.region(gaze)
+
+    def views(self, pixels: Tensor, flips: Sequence[int]) -> list[Tensor]:
+        """The trunk's output for the image (0) and its mirror (1), which may be a second look."""
+        if not self.second_look:
+            return [self.trunk(pixels.flip(-1) if flip else pixels) for flip in flips]
+        first, box = self.glance(pixels)
+        return [self.trunk(looks.enlarge(pixels, box)) if flip else first for flip in flips]
+
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        return self.tail(self.trunk(pixels))
+        return self.tail(*self.views(pixels, [0]))

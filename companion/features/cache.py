@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from xxhash import xxh3_64_digest as checksum
 
-from companion.datasets.images import check_images, digest, digests, read_view
+from companion.datasets.images import check_image, digest, digests, each, read_view
 from companion.features.backbones import Backbone, evaluating
 from companion.system.cache import cache_dir, require_disk
 from companion.system.errors import InputError
@@ -63,7 +63,7 @@ class Features:
         self.dtype = half if backbone.cut else torch.uint8  # with no trunk, these are the pixels
         self.nbytes = math.prod(backbone.hidden_shape) * self.dtype.itemsize
         # A CPU is fastest while a batch's activations fit in its caches; a GPU wants more.
-        self.batch = max(1, (2**18 if runtime.device.type == "cpu" else 2**23) // backbone.size**2)
+        self.batch = max(1, (2**18 if runtime.device.type == "cpu" else 2**23) // backbone.look**2)
         self.held, self.slots = torch.empty(0), np.full(len(self), -1)  # see `hold`
 
     def __len__(self) -> int:
@@ -74,8 +74,8 @@ class Features:
         """A name for the trunk's weights and the way it is run. Checkpoints are named after it."""
         backbone, runtime = self.backbone, self.runtime
         facts = 1, backbone.name, backbone.cut, backbone.size, self.resize, runtime.precision
-        weights = weight_bytes(backbone.halves()[0])
-        return self.prefix + fingerprint(*facts, runtime.device.type, *weights)
+        weights, looks = weight_bytes(backbone.halves()[0]), [backbone.look] * backbone.second_look
+        return self.prefix + fingerprint(*facts, runtime.device.type, *looks, *weights)
 
     @cached_property
     def folder(self) -> Path:
@@ -113,15 +113,15 @@ class Features:
                 yield pixels.to(self.runtime.device).movedim(-1, 1)
 
     @torch.no_grad()
-    def _compute(self, pixels: Tensor, flip: int) -> Tensor:
+    def _compute(self, pixels: Tensor, flips: Sequence[int]) -> list[Tensor]:
         with evaluating(self.backbone), self.runtime.autocast():
-            hidden = self.backbone.trunk(pixels.flip(-1) if flip else pixels).to(self.dtype)
-        if not hidden.sum(dtype=torch.float32).isfinite():
+            views = [hidden.to(self.dtype) for hidden in self.backbone.views(pixels, flips)]
+        if not all(hidden.sum(dtype=torch.float32).isfinite() for hidden in views):
             raise InputError(
                 f"The activations of {self.backbone.name} do not fit in {self.dtype}. "
                 "Check its weights, or pass precision='bfloat16'."
             )
-        return hidden
+        return views
 
     def missing(self, rows: Rows | None = None) -> Rows:
         """The rows that are not in the cache yet, with one row for identical images."""
@@ -133,7 +133,7 @@ class Features:
         missing = self.missing()
         if room and len(missing):
             require_disk(self.folder, len(missing) * len(FLIPS) * self.nbytes, "the feature cache")
-        check_images([self.paths[row] for row in missing])
+        each(check_image, [self.paths[row] for row in missing], "Checking images")
         return self
 
     def fill(self, rows: Rows | None = None) -> Features:
@@ -150,16 +150,18 @@ class Features:
     def _store(self, rows: Rows) -> None:
         batches = chunks(rows, self.batch)
         for batch, pixels in zip(progress(batches, "Features"), self._pixels(batches), strict=True):
-            for flip in FLIPS:
-                todo = [i for i, row in enumerate(batch) if not self._has(row, [flip])]
-                if todo:  # another notebook may have got there first
-                    hidden = self._compute(pixels[todo], flip)
-                    # Channels-last, so that a descriptor's numbers lie together, as a token's do.
-                    hidden = hidden.movedim(1, -1) if hidden.ndim == 4 else hidden
-                    for row, one in zip(batch[todo], hidden.contiguous().cpu(), strict=True):
-                        raw = one.view(torch.uint8).numpy().data
-                        with atomic(self._file(row, flip), durable=False) as scratch:
-                            scratch.write_bytes(b"".join([raw, checksum(raw)]))
+            # Another notebook may have got there first.
+            todo = [i for i, row in enumerate(batch) if not self._has(row, FLIPS)]
+            flips = [flip for flip in FLIPS if not all(self._has(row, [flip]) for row in batch)]
+            for flip, hidden in zip(
+                flips, self._compute(pixels[todo], flips) if todo else (), strict=False
+            ):
+                # Channels-last, so that a descriptor's numbers lie together, as a token's do.
+                hidden = hidden.movedim(1, -1) if hidden.ndim == 4 else hidden
+                for row, one in zip(batch[todo], hidden.contiguous().cpu(), strict=True):
+                    raw = one.view(torch.uint8).numpy().data
+                    with atomic(self._file(row, flip), durable=False) as scratch:
+                        scratch.write_bytes(b"".join([raw, checksum(raw)]))
 
     def hold(self, rows: Rows) -> None:
         """Keep these cached rows on the GPU, if they fit, to be read from there from now on."""
@@ -214,5 +216,5 @@ class Features:
             if here:
                 yield [self.read(batch, [flip] * len(batch)) for flip in flips]
             else:
-                parts = next(pixels).split(self.batch)
-                yield [self._widen(torch.cat([self._compute(p, f) for p in parts])) for f in flips]
+                parts = [self._compute(part, flips) for part in next(pixels).split(self.batch)]
+                yield [self._widen(torch.cat(views)) for views in zip(*parts, strict=True)]

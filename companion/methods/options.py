@@ -79,8 +79,9 @@ class Options(Checked, Mapping[str, Any]):
     reduce: Count | None = None  # a fixed PCA before the pooling
     rate: Positive = 1.0  # scales every rate
     backbone_rate: Positive | None = None  # in place of the recipe's
-    svm_c: Positive = 10.0
+    svm_c: Positive | None = 10.0  # None: chosen for the dataset
     svm_loss: Literal["hinge", "squares"] = "hinge"
+    second_look: bool = False  # in place of the mirror image, that of the region a ViT attends to
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

@@ -1,7 +1,7 @@
 """The checked settings of a fit, with every default filled in."""
 
 from copy import replace
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from companion.datasets.table import Dataset
@@ -13,7 +13,7 @@ from companion.system.errors import InputError, unknown
 SETTINGS = "backbone", "image_size", "resize", "tune", "recipe", "epochs", "seed"
 FEW_CLASSES = 50  # up to which LRBP has its row's penalty
 PAPER_TUNES = {"nakka": "last-block", "kong": "all"}
-AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
+AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 224}
 AUTO_OPTIONS = {
     "matrix_sqrt": True,
     "signed_root": False,
@@ -21,6 +21,8 @@ AUTO_OPTIONS = {
     "token_attention": 5.0,
     "svm_loss": "squares",
     "reduce": 256,
+    "svm_c": None,
+    "second_look": True,
 }
 
 
@@ -51,6 +53,13 @@ class Spec(Checked):
     def row(self) -> Method:
         return METHODS[self.pooling]
 
+    def facts(self) -> dict[str, Any]:
+        """What runs are named after. An option that format 1 lacked counts only if it is on."""
+        facts = asdict(self)
+        if not self.options.second_look:
+            del facts["options"]["second_look"]
+        return facts
+
     @classmethod
     def stored(cls, record: dict[str, Any]) -> Spec:
         """From what `dataclasses.asdict` made of one. An option that is newer takes its default."""
@@ -80,6 +89,8 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     defaults: dict[str, Any] = {}
     if method == "auto":
         settings, defaults = settings | AUTO, dict(AUTO_OPTIONS)
+        if given.get("svm_loss", "squares") != "squares":
+            defaults["svm_c"] = Options.svm_c
     elif method == "fc":
         settings["image_size"] = 224
     options = default_options(method := settings["method"])
@@ -98,6 +109,8 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     spec = Spec(
         **settings | chosen, options=replace(options, **defaults | given), classes=[*data.classes]
     )
+    if spec.options.svm_c is None and spec.options.svm_loss != "squares":
+        raise InputError("svm_c=None is chosen by leave-one-out, which needs svm_loss='squares'.")
     return replace(spec, backbone=timm_name(spec.backbone))
 
 

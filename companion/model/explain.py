@@ -3,7 +3,6 @@
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from companion.datasets.decoding import Source
+from companion.datasets.finding import gather
 from companion.datasets.images import Box, read_view
 from companion.features.backbones import evaluating
+from companion.features.second_look import put_back
 from companion.methods.heads import AttentionHead, Head, TokenHead
 from companion.model.network import Network
 from companion.nn import NetVLAD
@@ -29,12 +31,14 @@ class Explanation:
 
     No map is negative. `attention` holds the pooling weights, where the model has any; `evidence`
     the places that raise the class's score; and `magnitude` the mean activation at each place.
+    `region` is where a model with a second look took it: left, top, right and bottom, in 0..1.
     """
 
     image: Image.Image
     label: str
     probability: float
     maps: dict[str, Map]
+    region: Box | None = None
 
     @property
     def heat(self) -> Map:
@@ -110,28 +114,27 @@ def _inside(model: Network, image: Image.Image, target: int) -> tuple[Tensor, Te
 
     def keep(_layer: object, _inputs: object, output: Tensor) -> Tensor:
         seen.append(output.detach().requires_grad_())
-        return seen[0]
+        return seen[-1]
 
     norms = [layer for name, layer in backbone.named_modules() if name.endswith(".norm1")]
     pixels = as_pixels(model, image)
     layer = norms[-1] if norms else backbone.block
     with layer.register_forward_hook(keep), model.running():
-        scores = model(torch.cat([pixels, pixels.flip(-1)]))
-    pair = seen[0], torch.autograd.grad(lead(scores, target).sum(), seen)[0]
+        scores = model(pixels if backbone.second_look else torch.cat([pixels, pixels.flip(-1)]))
+    pair = torch.cat(seen), torch.cat(torch.autograd.grad(lead(scores, target).sum(), seen))
     x, slope = (t[:, backbone.prefix :] if t.ndim == 3 else t.flatten(2).mT for t in pair)
     return (x.float() * slope).sum(-1), x.float() if norms else x.float().relu()
 
 
 @torch.no_grad()
 def explain(
-    model: Network, path: str | Path, crop: Box | None = None, label: str | None = None
+    model: Network, path: Source, crop: Box | None = None, label: str | None = None
 ) -> Explanation:
     """See `Model.explain`."""
-    head, path = model.head, Path(path).expanduser()
+    head, table = model.head, gather(pd.DataFrame({"path": np.fromiter([path], object)}))
     target = None if label is None else class_index(model, label)
-    image = read_view(path, crop, model.backbone.size, model.spec.resize)
-    table = pd.DataFrame({"path": [str(path)], "crop": [crop]}, dtype=object)
-    (views,) = model.features(table).stream([0, 1])
+    image = read_view(table["path"][0], crop, model.backbone.size, model.spec.resize)
+    (views,) = model.features(table.assign(crop=[crop])).stream([0, 1])
     described = model.describe(views)
     probabilities = model.probabilities(head.classify(model.pool(described))[0])
     target = int(probabilities.argmax()) if target is None else target
@@ -143,7 +146,14 @@ def explain(
         x = described[0][0].float()
     weights = head.attend(x)[1]
     maps = {} if weights is None else {"attention": as_map(weights[0])}
-    plain, mirrored = as_map(raised)
+    (plain, mirrored), region = as_map(raised), None
+    if model.backbone.second_look:
+        with model.running():
+            box = model.backbone.glance(as_pixels(model, image))[1].cpu()
+        plain = plain.repeat(2, 0).repeat(2, 1)
+        mirrored = put_back(torch.from_numpy(mirrored)[None], box)[0].numpy()[:, ::-1]
+        centre, half = box[0]
+        region = tuple(((torch.cat([centre - half, centre + half]) + 1) / 2).tolist())
     maps["evidence"] = np.maximum((plain + mirrored[:, ::-1]) / 2, 0)
     maps["magnitude"] = as_map(magnitude(model, x)[0])
-    return Explanation(image, model.classes[target], probabilities[target].item(), maps)
+    return Explanation(image, model.classes[target], probabilities[target].item(), maps, region)

@@ -14,7 +14,7 @@ from torch import Tensor
 from companion.system.errors import InputError
 from companion.system.files import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacked `name`, `memory.*` and the option `second_look`
 SAVED_MODEL = rb'\A.{8}\{.*"format":"pooling-companion model"'  # tells one, for `outputs.claim`
 
 
@@ -58,7 +58,7 @@ def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     version = metadata.get("format_version", "")
     if version.isdecimal() and int(version) > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, and this release reads version "
+            f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade pooling-companion to open a newer file."
         )
     sound = metadata.get("sha256") == _checksum(tensors, metadata.get("record", ""))

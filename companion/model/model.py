@@ -1,6 +1,5 @@
 """A whole model, from image files to class names."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,24 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
-from companion.datasets import Box, Dataset, find_images
+from companion.datasets import Box, Dataset
+from companion.datasets.decoding import Source
+from companion.datasets.finding import Images, gather
+from companion.datasets.images import attempt, check_image, each
 from companion.datasets.table import PATHS
+from companion.methods.options import Count, checked
 from companion.methods.spec import Spec
 from companion.model import file
 from companion.model.explain import Explanation, explain
+from companion.model.export import export
+from companion.model.memory import Memory
 from companion.model.network import Network
 from companion.system.errors import InputError
+from companion.system.files import legible
+from companion.system.progress import note
 from companion.system.runtime import Runtime, choose
-
-type Paths = str | Path | Iterable[str | Path]
 
 
 class Model(Network):
@@ -33,11 +39,13 @@ class Model(Network):
     def __init__(self, spec: Spec, runtime: Runtime, weights: Path | None) -> None:
         super().__init__(spec, runtime, weights)
         self.curves: list[dict[str, Any]] = []
+        self.name = spec.method  # or `auto`, if that is what was asked for
+        self.memory: Memory | None = None
 
     def __repr__(self) -> str:
         spec = self.spec
         return (
-            f"<{spec.method} on {spec.backbone} at {self.backbone.size} px: "
+            f"<{self.name} on {spec.backbone} at {self.backbone.look} px: "
             f"{len(self.classes)} classes, a head of {self.head.megabytes:.3g} MB>"
         )
 
@@ -56,7 +64,19 @@ class Model(Network):
 
     def test_scores(self, data: Dataset, flip: bool = True) -> Tensor:
         """`raw_scores` for the test split, whose features are kept in the cache."""
-        return self.raw_scores(self.cached(data.test), flip=flip)
+        features = self.cached(data.test)
+        memory = None if data.protocol.benchmark else self.memory  # an official split stands
+        if memory and (seen := memory.holds(features.contents).sum()):
+            note(f"The model was trained on {seen:,} of these {len(features):,} test images.")
+        return self.raw_scores(features, flip=flip)
+
+    def trained_on(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        """Which of a table's images are training files or close copies. Format 1 can't tell."""
+        if self.memory is None:
+            return np.zeros(len(table), bool)
+        features = self.cached(table)
+        distances = torch.cat([*map(self.memory.distances, self.summaries(features))])
+        return self.memory.holds(features.contents) | (distances < self.memory.limits[0]).numpy()
 
     def correct(self, data: Dataset, flip: bool = True) -> NDArray[np.bool_]:
         """For each test image, whether the top class is the true one."""
@@ -69,27 +89,67 @@ class Model(Network):
         """
         return float(np.average(self.correct(data, flip), weights=data.test_weights))
 
-    def predict(self, paths: Paths, top: int = 1) -> pd.DataFrame:
-        """A row for each image, in order: `path`, `label` and `probability`.
+    @torch.no_grad()
+    def predict(self, paths: Images, top: int = 1, skip_unreadable: bool = False) -> pd.DataFrame:
+        """A row for each image, in order: `path`, `label`, `probability` and `unfamiliar`.
 
-        `paths` are files or folders. With `top` above 1, the runners-up follow as `label_2`,
-        `probability_2` and so on. Nothing is written to the cache.
+        An `unfamiliar` image lies further from the training images than 19 in 20 new ones of the
+        model's classes do. Nothing is written to the cache.
+
+        Args:
+            paths: Files, folders, PIL images, or a DataFrame with `path`, whose index is kept.
+            top: Above 1, the runners-up follow as `label_2`, `probability_2` and so on.
+            skip_unreadable: A file that can't be read gets its cause in a column `error`, and no
+                label. Otherwise one error lists all such files, and none is labelled.
         """
-        if top < 1:
-            raise InputError(f"top must be at least 1, not {top}.")
-        table = pd.DataFrame({"path": find_images(paths)}, dtype=PATHS)
-        scores = torch.empty(0, len(self.classes))
-        if len(table):
-            scores = self.raw_scores(self.features(table.assign(crop=None)).check())
-        best = self.probabilities(scores).topk(min(top, len(self.classes)))
-        for place in range(best.indices.shape[1]):
+        top = min(checked("top", top, Count), len(self.classes))
+        rows = gather(paths, must_exist=not skip_unreadable)
+        faults = (attempt if skip_unreadable else each)(
+            check_image, [*rows["path"]], "Checking images"
+        )
+        sound = np.flatnonzero([fault is None for fault in faults])
+        ranked, chances = np.full((len(rows), top), -1), np.full((len(rows), top), np.nan)
+        unfamiliar, done = pd.array([None] * len(rows), "boolean"), 0
+        for views in self.features(rows.iloc[sound]).stream(self.sides()):
+            described, some = self.describe(views), sound[done : done + len(views[0])]
+            best = self.probabilities(self.head.classify(self.pool(described))).topk(top)
+            ranked[some], chances[some], done = (
+                best.indices.cpu(),
+                best.values.cpu(),
+                done + len(some),
+            )
+            if self.memory:
+                unfamiliar[some] = self.memory.unfamiliar(self.summarize(described)).numpy()
+
+        names = [
+            p if isinstance(p, str) else getattr(p, "filename", "") or None for p in rows["path"]
+        ]
+        table = pd.DataFrame({"path": names}, rows.index, dtype=PATHS)
+        for place in range(top):
             suffix = f"_{place + 1}" if place else ""
-            table[f"label{suffix}"] = [self.classes[i] for i in best.indices[:, place]]
-            table[f"probability{suffix}"] = best.values[:, place].double().numpy()
+            table[f"label{suffix}"] = np.array([*self.classes, None])[ranked[:, place]].tolist()
+            table[f"probability{suffix}"] = chances[:, place]
+        table["unfamiliar"] = unfamiliar
+        if skip_unreadable:
+            table["error"] = pd.array([fault and legible(str(fault)) for fault in faults], "str")
         return table
 
+    def embed(self, images: Images) -> NDArray[np.float32]:
+        """The pooled vector of each image that `predict` would label, at unit length: [n, F].
+
+        The inner product of two is their likeness, for search and for finding duplicates.
+        """
+        features = self.features(gather(images)).check()
+        # Attention alone pools nothing but its class scores.
+        batches = self.summaries(features) if self.head.pooling is None else self.vectors(features)
+        found, done = np.empty((0, 0), np.float32), 0
+        for batch in batches:
+            found = found if done else np.empty((len(features), batch.shape[1]), np.float32)
+            found[done : done + len(batch)], done = F.normalize(batch).cpu(), done + len(batch)
+        return found
+
     def explain(
-        self, path: str | Path, *, crop: Box | None = None, label: str | None = None
+        self, path: Source, *, crop: Box | None = None, label: str | None = None
     ) -> Explanation:
         """Maps of where the model looks in an image, for the class that it predicts or `label`.
 
@@ -98,21 +158,32 @@ class Model(Network):
         """
         return explain(self, path, crop, label)
 
+    def export(self, path: str | Path) -> None:
+        """Write the module's forward pass as one ONNX file, from `pixels` to `logits`.
+
+        Its metadata hold, as JSON, the `classes`, the input's `size`, how to `resize` an image, and
+        whether `predict` also averages the logits with those of the `mirror` image.
+        """
+        export(self, Path(path).expanduser())
+
     def save(self, path: str | Path) -> None:
         """Write one safetensors file that needs nothing else: backbone, head, classes and all."""
-        record = {"spec": asdict(self.spec), "curves": self.curves}
-        file.write(Path(path).expanduser(), "model", self.state_dict(), record)
+        record = {"name": self.name, "spec": asdict(self.spec), "curves": self.curves}
+        memory = {f"memory.{k}": t for k, t in self.memory._asdict().items()} if self.memory else {}
+        file.write(Path(path).expanduser(), "model", self.state_dict() | memory, record)
 
 
 def load(path: str | Path, device: str | None = None, precision: str | None = None) -> Model:
     """Open a saved model, on this machine's best device unless another is named."""
     tensors, record = file.read(Path(path).expanduser(), "model")
     model = Model(Spec.stored(record["spec"]), choose(device, precision), weights=None)
+    model.name, model.curves = record.get("name", model.name), record["curves"]
+    if all(f"memory.{name}" in tensors for name in Memory._fields):
+        model.memory = Memory(*(tensors.pop(f"memory.{name}") for name in Memory._fields))
     if not file.fits(tensors, model.state_dict()):
         raise InputError(
             f"The tensors in {path} are not those of {model}. The file is damaged, or the code of "
             "its pooling has changed."
         )
     model.load_state_dict(tensors)
-    model.curves = record["curves"]
     return model

@@ -7,12 +7,14 @@ from pathlib import Path
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from companion.features.backbones import Backbone, evaluating, timm_name
 from companion.features.cache import Features, Rows
 from companion.features.pooled import Embeddings
 from companion.methods.heads import build_head, require_memory
 from companion.methods.spec import Spec
+from companion.nn import signed_sqrt
 from companion.system.runtime import Runtime
 
 type Described = list[tuple[Tensor, Tensor | None]]
@@ -27,7 +29,9 @@ class Network(nn.Module):
         dense = spec.method if spec.method in ("fc", "fc-conv") else None
         with torch.random.fork_rng(devices=[]):
             name = timm_name(spec.backbone)
-            self.backbone = Backbone(name, spec.image_size, spec.tune, dense, weights)
+            self.backbone = Backbone(
+                name, spec.image_size, spec.tune, dense, weights, spec.options.second_look
+            )
             if weights:  # a saved model is only read, which takes a quarter of the room
                 require_memory(spec, self.backbone, runtime.memory)
             torch.default_generator.manual_seed(spec.seed)
@@ -35,7 +39,17 @@ class Network(nn.Module):
         self.requires_grad_(False).eval().to(runtime.device)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.head(*self.backbone(pixels)) / self.head.temperature
+        views = self.backbone.views(pixels, self.sides(flip=False))
+        vector = self._mean([self.backbone.tail(hidden) for hidden in views])
+        return self.head.classify(vector) / self.head.temperature
+
+    def sides(self, flip: bool = True) -> list[int]:
+        """The views that an answer averages. A second look stands in for the mirror, and stays."""
+        return [0, 1] if flip or self.backbone.second_look else [0]
+
+    def _mean(self, described: Described) -> Tensor:
+        first, *others = (self.head.trace(x, token)[0] for x, token in described)
+        return first.lerp(others[0], 0.5) if others else first
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -69,27 +83,42 @@ class Network(nn.Module):
     def pool(self, described: Described) -> Tensor:
         """The mean pooled vector [B, F] of the one or two views that `describe` gave."""
         with self.running():
-            pooled = [self.head.trace(x, token)[0] for x, token in described]
-        return pooled[0].lerp_(pooled[-1], 0.5)
+            return self._mean(described)
+
+    def summarize(self, described: Described) -> Tensor:
+        """What an image shows, whatever the classes: the class token, or the mean descriptor."""
+        found = (
+            signed_sqrt((x.relu() if self.backbone.before_relu else x).float().mean(1))
+            if token is None
+            else token
+            for x, token in described
+        )
+        return F.normalize(torch.stack([F.normalize(one.float()) for one in found]).sum(0))
 
     @torch.no_grad()
-    def embed(
+    def summaries(self, features: Features, rows: Rows | None = None) -> Iterator[Tensor]:
+        """`summarize`, batch by batch: [B, D], at unit length."""
+        for views in features.stream(self.sides(), rows):
+            yield self.summarize(self.describe(views))
+
+    @torch.no_grad()
+    def vectors(
         self, features: Features, rows: Rows | None = None, flip: bool = True
     ) -> Iterator[Tensor]:
         """Pooled vectors [B, F], batch by batch: the mean of each image's and its mirror's."""
-        for views in features.stream([0, 1] if flip else [0], rows):
+        for views in features.stream(self.sides(flip), rows):
             yield self.pool(self.describe(views))
 
     def embeddings(self, features: Features, rows: Rows) -> Embeddings:
-        """All that `embed` gives, to be read again."""
+        """All that `vectors` gives, to be read again."""
         spread = rows[:: max(1, len(rows) // 16)][:16]
-        centre = torch.cat(list(self.embed(features, spread, flip=False))).mean(0)
-        return Embeddings(self.embed(features, rows), len(rows), centre, self.runtime)
+        centre = torch.cat(list(self.vectors(features, spread, flip=False))).mean(0)
+        return Embeddings(self.vectors(features, rows), len(rows), centre, self.runtime)
 
     @torch.no_grad()
     def raw_scores(self, features: Features, rows: Rows | None = None, flip: bool = True) -> Tensor:
         """The classifier's scores [images, C], before the temperature, on the CPU."""
-        return torch.cat([self.head.classify(v) for v in self.embed(features, rows, flip)]).cpu()
+        return torch.cat([self.head.classify(v) for v in self.vectors(features, rows, flip)]).cpu()
 
     def probabilities(self, scores: Tensor) -> Tensor:
         """Scores [..., C] through the temperature and the softmax."""

@@ -11,6 +11,7 @@ from companion.datasets import Dataset
 from companion.features.backbones import fetch_weights
 from companion.methods.spec import departures, specify
 from companion.model import Model
+from companion.model.memory import remember
 from companion.system import processes, runtime
 from companion.system.errors import InputError
 from companion.training.calibration import last_calibrated, set_aside
@@ -38,8 +39,8 @@ def fit(
         precision: `float32`, `bfloat16` or `float16`. By default the fastest one there.
         weights: A file to take the backbone's weights from, in place of timm's.
         checkpoints: A folder where progress is saved. The same call resumes from it.
-        calibrate: A recipe that ends with a softmax loss runs a second time, without a fifth of
-            the images, to find its temperature. False spares that if only the labels matter.
+        calibrate: False if only the labels matter. It leaves `unfamiliar` empty, and spares a
+            recipe that ends with a softmax loss the second run that finds its temperature.
         settings: `backbone`, `image_size`, `resize`, `tune`, `recipe`, `epochs`, `seed`, and the
             method's own options, such as `rank`, `penalty` or `attention_weight`.
     """
@@ -51,7 +52,7 @@ def fit(
     processes.join(chosen)
     start = Path(weights or fetch_weights(spec.backbone)).expanduser()
     model = Model(spec, chosen, start)
-    idle = idle_options(model, data)
+    model.name, idle = method, idle_options(model, data)
     for name in departures(data, method, **settings).keys() & idle.keys():
         raise InputError(f"{name} would do nothing here: {idle[name]}. Leave it out.")
 
@@ -64,6 +65,8 @@ def fit(
                 table = train.assign(split=np.where(held, "val", "train"))
                 Run(twin, replace(data, table=table), checkpoints).finish()
                 model.head.temperature.copy_(twin.head.temperature)
+    if calibrate:
+        model.memory = remember(model, data)
     return model
 
 
@@ -80,6 +83,7 @@ def idle_options(model: Model, data: Dataset) -> dict[str, str]:
             not backbone.has_token,
             f"{spec.backbone} has no class token",
         ),
+        ("second_look",): (not backbone.can_look_twice, "it needs a frozen ViT with a class token"),
         ("svm_c", "svm_loss"): ("svm" not in solvers, "no stage of this recipe is an SVM"),
         ("rate",): (solvers == {"svm"}, "an SVM is all that trains, and it has no learning rate"),
         ("backbone_rate",): (

@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch.nn import functional as F
 
 from companion.datasets import Dataset
 from companion.features.cache import weight_bytes
+from companion.features.pooled import Embeddings
 from companion.methods.code import code_facts
 from companion.methods.initialize import sample_size
 from companion.model import Model
@@ -22,7 +22,7 @@ from companion.system.errors import InputError
 from companion.system.files import fingerprint
 from companion.system.processes import from_first
 from companion.system.progress import progress
-from companion.training import svm
+from companion.training import left_out, svm
 from companion.training.calibration import fit_temperature, last_calibrated, set_aside
 from companion.training.checkpoint import Checkpoint, Place
 from companion.training.loop import Descent
@@ -48,7 +48,7 @@ class Run:
             images = [self.features.names[row] for row in self.rows]
             seen = self.features.source, images, self.targets.tolist(), self.val.tolist()
             code = *weight_bytes(model.backbone.halves()[1]), *code_facts(spec.row)
-            name = fingerprint(asdict(spec), self.stages, seen, *code)
+            name = fingerprint(spec.facts(), self.stages, seen, *code)
             path = Path(folder).expanduser() / f"{spec.method}-{name}.safetensors"
         self.checkpoint = Checkpoint(model, path)
 
@@ -109,7 +109,11 @@ class Run:
         # A linear system magnifies the rounding of a kernel of low rank, where a hinge does not.
         products, solve = svm.kernel(vectors, squares), svm.solve_squares if squares else svm.solve
         self._require_finite(float(products.trace()), stage)
-        problem = products, self.targets, len(model.classes), model.spec.options.svm_c
+        c, mix = model.spec.options.svm_c, 1.0
+        tail = model.backbone.dim * model.head.token
+        if c is None:
+            c, mix = self._choose(vectors, products, tail)
+        problem = products, self.targets, len(model.classes), c
         duals, biases = solve(*problem, seen=~held)
         checked = None
         if held.any():
@@ -117,7 +121,9 @@ class Run:
         if (held & train).any():  # the final SVM learns from these too
             duals, biases = solve(*problem, seen=train)
         assert model.head.classifier is not None
-        weight, bias = svm.primal(vectors, duals, biases)
+        weight = svm.primal(vectors, duals)
+        weight[:, : weight.shape[1] - tail] *= mix
+        bias = torch.from_numpy(biases).to(weight) - weight @ vectors.centre  # they were centred
         model.head.classifier.load_state_dict({"weight": weight, "bias": bias})
         self._agree()
         scores = torch.from_numpy(products @ duals.T + biases)[train]
@@ -126,6 +132,27 @@ class Run:
         misses = 2 * F.one_hot(truth, len(model.classes)) - 1 - scores
         loss = misses.square().sum(1).mean() if squares else frobenius_hinge(scores, truth)
         self._log(stage, 0, loss.item(), accuracy, checked)
+
+    def _choose(self, vectors: Embeddings, products: NDArray, tail: int) -> tuple[float, float]:
+        """Choose C, and the pooling's weight beside the token's, which `products` then have."""
+        token = None
+        if tail:
+            ends = torch.cat([block[:, -tail:].double() for _, block in vectors.blocks()]).cpu()
+            products -= (token := (ends @ ends.T).numpy())
+        # Of a large set, some whole classes: a few images of each would be another problem.
+        rows = np.flatnonzero(~self.val)
+        order = np.random.default_rng(0).permutation(len(self.model.classes))[self.targets[rows]]
+        turn = pd.Series(order).groupby(order).cumcount().to_numpy() // (left_out.MOST // 10)
+        rows = rows[np.lexsort((order, turn))[: left_out.MOST]]
+        kernels = (k if k is None else k[np.ix_(rows, rows)] for k in (products, token))
+        labels = (
+            pd.factorize(values[rows])[0] for values in (self.targets, self.groups.to_numpy())
+        )
+        c, mix = left_out.choose(*kernels, *labels)  # type: ignore[arg-type]
+        if token is not None:
+            products *= mix
+            products += token
+        return c, mix
 
     def _descend(self, place: Place, held: NDArray[np.bool_]) -> None:
         model, index, stage = self.model, place.stage, self.stages[place.stage]

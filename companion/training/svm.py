@@ -68,10 +68,10 @@ def solve_squares(
     return duals, biases
 
 
-def primal(vectors: Embeddings, duals: NDArray, biases: NDArray) -> tuple[Tensor, Tensor]:
-    """The weights [C, F] and biases [C] that score uncentred vectors."""
+def primal(vectors: Embeddings, duals: NDArray) -> Tensor:
+    """The weights [C, F] that the duals stand for."""
     alphas = torch.from_numpy(duals).to(vectors.centre)
     weights = alphas.new_zeros(len(duals), len(vectors.centre))
     for rows, block in vectors.blocks():
         weights.addmm_(alphas[:, rows], block.float())
-    return weights, torch.from_numpy(biases).to(weights) - weights @ vectors.centre
+    return weights

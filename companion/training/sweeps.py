@@ -43,7 +43,7 @@ def evaluate(model: Model, data: Dataset, flip: bool = True) -> dict[str, Any]:
         "metric": data.metric,
         **settings,
         "flip": flip,
-        **results.accuracy(correct, data.test_weights, data.test_groups),
+        **results.accuracy(correct, data.test_weights, data.groups("test")),
         "head_megabytes": model.head.megabytes,
         "seconds": round(float(model.history["seconds"].sum()), 1),
         "hardware": model.runtime.hardware,
@@ -70,7 +70,7 @@ def trial(
     images = digests(list(data.table["path"])), data.table[["label", "split", "crop"]].to_csv()
     spec, chosen = specify(data, method, **settings), choose(device, precision)
     weights = fetch_weights(spec.backbone)
-    facts = data.name, images, asdict(spec), _digest_once(weights, stamp(weights)), flip
+    facts = data.name, images, spec.facts(), _digest_once(weights, stamp(weights)), flip
     run = "r" + fingerprint(*facts, chosen.precision, *code_facts(spec.row))[:12]
     named = {"name": results.run_name(method, departures(data, method, **settings))}
     for row in results.read_results(output / "results.csv").to_dict("records"):
@@ -115,4 +115,6 @@ def sweep(
     for data, seed, method in product(datasets, seeds, methods):
         scored = data.validation(validation, seed) if validation else data
         options = settings | own[data, method] | {"seed": seed}
-        yield trial(scored, method, output, True, device, precision, **options)
+        row = trial(scored, method, output, True, device, precision, **options)
+        namesakes = [other for other in datasets if other.name == data.name]
+        yield row | {"dataset": data.name + f" #{namesakes.index(data) + 1}" * (len(namesakes) > 1)}

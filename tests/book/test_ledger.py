@@ -5,7 +5,7 @@ from scipy.stats import spearmanr
 
 from companion import results
 from companion.book.evidence import comparisons, ledger, records, scoreboard
-from companion.book.evidence.ledger import FAILS, HOLDS, NOT_CLAIMED, NOT_RUN, UNDECIDED
+from companion.book.evidence.ledger import FAILS, HOLDS, NOT_CLAIMED, NOT_RUN, NOT_SEEN, UNDECIDED
 from companion.book.figures import standings, theme
 from companion.features.backbones import timm_name
 from companion.methods.spec import specify
@@ -31,7 +31,9 @@ def run(method, right, start=0, **changes):
 
 
 def verdicts(*runs, **tables):
-    (setting,) = ledger.settings("made up", pd.DataFrame(runs), tables)
+    """With three seeds that agree."""
+    table = pd.DataFrame([row | {"seed": seed} for row in runs for seed in range(3)])
+    (setting,) = ledger.settings("made up", table, tables)
     return ledger.ledger(setting).set_index("claim")
 
 
@@ -76,26 +78,42 @@ def test_flat_means_flat_in_both_directions(odd, verdict):
     rights = dict.fromkeys(ledger.LAMBDAS, 1600) | {0.01: odd}
     runs = [run("att-netvlad", n, attention_weight=w, flip=False) for w, n in rights.items()]
     row = verdicts(*runs).loc["Accuracy is flat in λ"]
-    assert (row["verdict"], row["ours"]) == (verdict, (odd - 1600) / 2000)
+    assert (row["verdict"], row["ours"]) == (verdict, pytest.approx((odd - 1600) / 2000))
     assert verdicts(*runs[1:]).loc["Accuracy is flat in λ", "verdict"] == NOT_RUN
+
+
+def test_one_seed_refutes_nothing_and_seeds_that_disagree_decide_nothing():
+    def verdict(*rights):
+        runs = [run("att-netvlad", right, seed=seed) for seed, right in enumerate(rights)]
+        runs += [run("netvlad", 1600, seed=seed) for seed in range(4)]
+        (setting,) = ledger.settings("made up", pd.DataFrame(runs))
+        return ledger.ledger(setting)["verdict"][0]
+
+    assert (verdict(1500), verdict(1500, 1510, 1490)) == (NOT_SEEN, FAILS)
+    assert (verdict(1700), verdict(1700, 1600, 1640)) == (HOLDS, UNDECIDED)
 
 
 def test_claims_about_the_cut_svm():
     cells = [(8, 10, 20, 500), (8, 30, 25, 1200), (8, 100, 30, 1590), (2, 100, 40, 300)]
     rows = [{"rank": r, "projection": m, "psnr": psnr} | scored(n) for r, m, psnr, n in cells]
     grid = pd.DataFrame([*rows, {"rank": 10} | scored(1400)])
-    spectrum = pd.DataFrame({"mean": [1, 0.05, 0, -0.05, -0.8]})
+    spectrum = pd.DataFrame({"mean": [3] * 10 + [0.5] * 40})
     tables = {"05_spectrum": spectrum, "05_ranks": grid, "08_grid": grid}
-    found = verdicts(run("bilinear", 1600, head_megabytes=30.0), run("lrbp", 1600), **tables)
+    runs = run("bilinear", 1600, head_megabytes=30.0, classes=200), run("lrbp", 1600)
+    found = verdicts(*runs, **tables)
     assert found.tail(7)[["ours", "verdict"]].to_numpy().tolist() == [
-        [0.6, HOLDS],
-        [-0.1, FAILS],
+        [0.9, HOLDS],
+        [-0.1, NOT_SEEN],
         [-0.005, HOLDS],
-        [pytest.approx(spearmanr(grid["psnr"][:4], grid["accuracy"][:4])[0]), FAILS],
+        [pytest.approx(spearmanr(grid["psnr"][:4], grid["accuracy"][:4])[0]), NOT_SEEN],
         [pytest.approx(1), HOLDS],
         [0, HOLDS],
         [60, FAILS],
     ]
+    flat = verdicts(*runs, **{"05_spectrum": pd.DataFrame({"mean": [3] * 10 + [0.29] * 2000})})
+    assert flat.loc["A few eigenvalues dominate", "verdict"] == NOT_SEEN
+    cars = verdicts(*(row | {"benchmark": "cars", "classes": 12} for row in runs), **tables)
+    assert cars["verdict"].tail(7).tolist() == [NOT_CLAIMED] * 5 + [HOLDS, NOT_CLAIMED]
     level = verdicts(run("bilinear", 2000), **{"08_grid": grid.assign(**scored(2000))})
     assert level.loc["PSNR predicts accuracy over r and m", "verdict"] == UNDECIDED
 
@@ -103,7 +121,11 @@ def test_claims_about_the_cut_svm():
 def test_recorded_runs_are_compared_only_within_a_setting(tmp_path, monkeypatch):
     tuned = {"tune": "last-block", "epochs": 20}
     runs = [run("netvlad", 1700, **tuned), run("att-netvlad", 1800, **tuned), run("netvlad", 1600)]
-    runs += [run("att-netvlad", 1500), run("att-netvlad", 9, words=8), run("netvlad", 9, seed=1)]
+    runs += [
+        run("att-netvlad", 1500),
+        run("att-netvlad", 9, words=8),
+        run("netvlad", 9, validation=0.2),
+    ]
     runs += [run("fc", 1000, image_size=224), run("fisher", 1400), run("netvlad", 9, backbone="x")]
     results.write_table(pd.DataFrame(runs), tmp_path / "data/results/Set/results.csv")
     published = records.resources() / "data/published.csv"

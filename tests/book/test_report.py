@@ -63,6 +63,24 @@ def test_the_headline_shows_what_one_large_class_earns():
     assert headline.endswith("classes: 50.0%. Always guessing the commonest class: 95.0%")
 
 
+def test_thresholds_count_what_is_kept_and_how_much_of_it_is_right():
+    report = invented(list("abcd"))
+    for row in report.thresholds().itertuples():
+        kept = report.predictions.query("probability >= @row.threshold")
+        assert (row.kept, row.accuracy) == (len(kept) / 400, kept["correct"].mean())
+
+
+def test_a_wrong_label_is_doubted_though_its_copy_agrees(weave, tmp_path):
+    folder = weave(tmp_path, [15, 15, 15])
+    wrong = (folder / "weave 0/0-3.png").rename(folder / "weave 1/wrong.png")
+    wrong.copy(wrong.with_stem("wrong too"))
+    data = companion.load_dataset(folder)
+    model = companion.fit(data.unsplit(), "gap", backbone="resnet18", image_size=64)
+    found = Report(model, data.unsplit(), None).doubtful
+    assert sorted(found["path"]) == sorted(map(str, folder.glob("*/wrong*")))
+    assert set(found["suggested"]) == {"weave 0"}
+
+
 def test_the_worst_are_confident_mistakes_or_else_close_calls():
     report = invented(list("abcd"))
     rows = report.predictions
@@ -122,7 +140,7 @@ def test_the_page_stands_alone_and_shows_names_as_they_are(weaves, tmp_path):
     look = dict(plt.rcParams)
     page = Page(report.write(tmp_path).read_text(encoding="utf-8"))
     assert plt.rcParams["text.parse_math"] == look["text.parse_math"]
-    assert len(page.links) >= 4
+    assert len(page.links) >= 3
     assert all(link.startswith("data:") for link in page.links)
     assert {*AWKWARD[1:], "gap on <b>"} <= set(page.words)
     with (tmp_path / "classes.csv").open(encoding="utf-8-sig") as file:

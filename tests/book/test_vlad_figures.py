@@ -64,7 +64,7 @@ def test_panels_take_the_papers_nearest_column(data, title, accuracy):
 def test_gains_are_paired_where_the_answers_are_known():
     answers = [np.arange(10) < 8, np.arange(10) < 5]
     plain = pd.DataFrame({"method": ["att-gap", "gap"], "accuracy": [0.8, 0.5]})
-    live = plain.assign(correct=[results.pack(right) for right in answers])
+    live = plain.assign(seed=0, correct=[results.pack(right) for right in answers])
     table = comparisons.leads({"live": live, "paper": plain}, [("att-gap", "gap"), ("fc", "gap")])
     assert table["difference"].tolist() == pytest.approx([0.3, 0.3])
     assert table["low"].isna().tolist() == [False, True]

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from companion import load_dataset
@@ -173,6 +174,23 @@ def test_a_csv_as_people_save_it(tmp_path, form):
         ("3.jpg", "café", "train"),
         ("4.jpg", "007", "test"),
     ]
+
+
+def test_a_dataframe_reads_as_its_csv(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fill(tmp_path, *(f"x/{n}.jpg" for n in range(1, 5)))
+    Path("moths.csv").write_text(CSV, encoding="utf-8")
+    frame, data = (
+        pd.read_csv("moths.csv", dtype=str, keep_default_na=False),
+        load_dataset("moths.csv"),
+    )
+    for given in (frame, frame.assign(path=frame["path"].map(Path)), data.table):
+        pd.testing.assert_frame_equal(load_dataset(given).table, data.table)
+    assert load_dataset(frame.assign(label=[7.0, 8, 9, 7])).classes == ["7", "8", "9"]
+    with pytest.raises(InputError, match="row 1: no label"):
+        load_dataset(frame.assign(label=[7, None, 9, 7]))
+    with pytest.raises(InputError, match="one column `label`"):
+        load_dataset(frame.drop(columns="label"))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from companion.datasets.images import check_images, digests, read_image, read_view, to_view
+from companion.datasets.images import check_image, digests, each, read_image, read_view, to_view
 from companion.system.errors import InputError
 
 QUARTERS = np.array([[(255, 0, 0), (0, 160, 0)], [(0, 0, 255), (120, 120, 120)]], dtype=np.uint8)
@@ -92,7 +92,7 @@ def test_one_error_lists_every_unreadable_file(tmp_path, monkeypatch):
     (tmp_path / "empty.jpg").touch()
     (tmp_path / "page.jpg").write_text("<html>Not found</html>")
     with pytest.raises(InputError, match="10 of 11 images") as caught:
-        check_images([str(path) for path in [*tmp_path.iterdir(), tmp_path / "gone.jpg"]])
+        each(check_image, [*tmp_path.iterdir(), tmp_path / "gone.jpg"], "Checking")
     causes = [
         "empty.jpg: empty",
         "gone.jpg: no such",

@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 from copy import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import ExifTags, Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import balanced_accuracy_score
@@ -16,6 +18,7 @@ from torch.testing import assert_close
 import companion
 from companion.datasets.images import read_view
 from companion.system.errors import InputError
+from tests.layouts import scene
 
 SMALL = {"backbone": "resnet18", "image_size": 64, "epochs": 3, "precision": "float32"}
 
@@ -48,7 +51,66 @@ def test_predictions_average_the_module_over_the_mirror_in_order(model, weaves):
     assert_close(torch.tensor(probabilities).float(), expected.values, atol=5e-3, rtol=0)
     unflipped = model.test_scores(weaves, flip=False) / model.head.temperature
     assert_close(unflipped, model(pixels(weaves.test["path"])), atol=2e-2, rtol=1e-2)
-    assert list(model.predict([]).columns) == ["path", "label", "probability"]
+    assert list(model.predict([]).columns) == ["path", "label", "probability", "unfamiliar"]
+
+
+def test_scores_average_the_mirror_of_a_picture_that_differs_from_it(model, tmp_path):
+    scene(0).save(path := tmp_path / "a.png")
+    x, table = pixels([path]), pd.DataFrame({"path": [str(path)], "crop": None})
+    plain, mirrored = model(x), model(x.flip(-1))
+    found = model.raw_scores(model.features(table)) / model.head.temperature
+    assert (found - (plain + mirrored) / 2).norm() < 0.05 * (plain - mirrored).norm()
+
+
+def test_images_may_be_paths_pil_images_or_a_dataframe(model, weaves):
+    paths = list(weaves.test["path"][::4])
+    expected, opened = model.predict(paths), [Image.open(path) for path in paths]
+    turned = opened[2].transpose(Image.Transpose.ROTATE_90)
+    turned.getexif()[ExifTags.Base.Orientation] = 6
+    for given in (opened, [paths[0], opened[1].convert("RGBA"), turned], iter(opened)):
+        found = model.predict(given)
+        pd.testing.assert_frame_equal(found.iloc[:, 1:], expected.iloc[:, 1:], atol=1e-3)
+    assert model.predict(opened[0])["path"].item() == paths[0]
+    assert turned.size == opened[2].size[::-1]  # the caller's image is as it was
+    assert model.explain(turned).label == expected["label"][2]
+    frame = pd.DataFrame({"path": paths}, index=["c", "a", "a"])
+    pd.testing.assert_frame_equal(model.predict(frame), expected.set_axis(frame.index))
+    with pytest.raises(InputError, match="not ndarray"):
+        model.predict(np.zeros((2, 8, 8, 3)))
+    with pytest.raises(InputError, match="no column `path`"):
+        model.predict(frame.add_suffix("s"))
+
+
+def test_a_bad_file_can_get_its_cause_in_place_of_a_label(model, weaves, tmp_path):
+    (tmp_path / "cut.png").write_bytes(Path(good := weaves.test["path"][0]).read_bytes()[:999])
+    paths = [tmp_path / "cut.png", good, tmp_path / "gone.jpg", weaves.test["path"][11]]
+    found = model.predict(paths, top=2, skip_unreadable=True)
+    assert found["label"].fillna("").tolist() == ["", "weave 0", "", "weave 2"]
+    assert found.drop(columns=["path", "error"]).iloc[::2].isna().all(axis=None)
+    assert "truncated" in found["error"][0] and "no such file" in found["error"][2]
+    assert found["error"][1::2].isna().all()
+    assert model.predict(paths[:1], skip_unreadable=True)["label"].isna().all()
+    with pytest.raises(InputError, match=r"cut\.png"):
+        model.predict(paths[:2])
+
+
+@pytest.mark.parametrize("method", ["bilinear", "attention"])
+def test_an_images_nearest_vector_is_of_its_class(weaves, method):
+    vectors = companion.fit(weaves, method, **SMALL).embed(weaves.test)
+    assert vectors.dtype == np.float32 and vectors.shape[1] >= 512
+    likeness = vectors @ vectors.T
+    np.testing.assert_allclose(likeness.diagonal(), 1, atol=1e-4)
+    assert (likeness.argsort(1)[:, -2] // 4).tolist() == weaves.test["target"].tolist()
+
+
+def test_one_new_image_in_twenty_is_unfamiliar_and_every_stranger(weave, tmp_path):
+    folder = weave(tmp_path / "own", [60, 60])
+    for path in list(folder.glob("*/*")):  # copies must not draw the limit in
+        Image.open(path).point(lambda level: level + 1).save(path.with_suffix(".tif"))
+    companion.fit(companion.load_dataset(folder).unsplit(), "gap", **SMALL).save(tmp_path / "m")
+    model = companion.load(tmp_path / "m")
+    assert 0.01 <= model.predict(weave(tmp_path / "new", [100, 100], 1))["unfamiliar"].mean() < 0.12
+    assert model.predict([scene(n) for n in range(20)])["unfamiliar"].all()
 
 
 def test_the_score_follows_the_datasets_metric_and_names(model, weaves):
@@ -122,8 +184,8 @@ def test_damaged_foreign_and_newer_files_are_named(saved, tmp_path):
     with pytest.raises(InputError, match="not a model"):
         companion.load(other)
     with safe_open(saved, "pt") as file:
-        save_file(load_file(saved), other, file.metadata() | {"format_version": "2"})
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+        save_file(load_file(saved), other, file.metadata() | {"format_version": "3"})
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
         companion.load(other)
     with pytest.raises(InputError, match="no model file"):
         companion.load(tmp_path / "absent")

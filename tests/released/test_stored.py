@@ -53,6 +53,7 @@ def test_a_model_answers_as_it_did(answers, name, tmp_path):
     found = model.predict("images/test", top=3)
     stored = pd.read_json(f"models/{name}.json", dtype=False)
     assert stored["probability"].nunique() > 1  # or any image would pass
+    assert found["unfamiliar"].isna().all()
     assert found["label"].tolist() == stored["label"].tolist()
     assert_alike(found.filter(like="probability"), stored.filter(like="probability").to_numpy())
 

@@ -25,7 +25,9 @@ def test_the_dual_solution_is_scikit_learns_linear_svm(monkeypatch):
         + 2
     )
     vectors = embeddings.Embeddings(z.split(7), 50, z[:5].mean(0), runtime.choose("cpu", "float32"))
-    weight, bias = svm.primal(vectors, *svm.solve(svm.kernel(vectors), targets, 3, 0.5, seen))
+    duals, biases = svm.solve(svm.kernel(vectors), targets, 3, 0.5, seen)
+    weight = svm.primal(vectors, duals)
+    bias = torch.from_numpy(biases).to(weight) - weight @ vectors.centre
     for target in range(3):
         expected = (
             SVC(kernel="linear", C=0.5).fit(z[seen], targets[seen] == target).decision_function(z)
@@ -99,7 +101,7 @@ def test_the_squared_loss_is_scikit_learns_ridge_classifier():
 def test_a_fit_with_squares_is_ridge_on_the_pooled_vectors(weaves):
     options = {"backbone": "resnet18", "image_size": 64, "reduce": 8, "precision": "bfloat16"}
     model = companion.fit(weaves, "gap", svm_loss="squares", **options)
-    z = torch.cat(list(model.embed(model.cached(weaves.train)))).cpu().numpy()
+    z = torch.cat(list(model.vectors(model.cached(weaves.train)))).cpu().numpy()
     ridge = RidgeClassifier(alpha=1 / 20).fit(z, weaves.train["target"])
     found = model.raw_scores(model.cached(weaves.train))
     np.testing.assert_allclose(found, ridge.decision_function(z), atol=0.02)
@@ -122,3 +124,11 @@ def test_no_bfloat16_product_is_wide_enough_to_kill_amx():
         found = svm.kernel(vectors)
     assert max(widths) <= 2**15
     np.testing.assert_allclose(found, a.double() @ a.double().T, rtol=0.01, atol=8)
+
+
+def test_a_fitted_svm_is_scikit_learns_on_all_the_training_images(weaves):
+    model = companion.fit(weaves, "gap", backbone="resnet18", image_size=64, precision="float32")
+    vectors = torch.cat([*model.vectors(model.cached(weaves.train))]).cpu()
+    for target, weight in enumerate(model.head.classifier.weight.cpu()):
+        expected = SVC(C=10, kernel="linear").fit(vectors, weaves.train["target"] == target)
+        np.testing.assert_allclose(weight, expected.coef_[0], atol=0.01)

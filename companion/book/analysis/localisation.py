@@ -123,7 +123,7 @@ def deletion(
         first += len(x)
     return pd.DataFrame(
         {"order": name, "removed": share}
-        | results.accuracy(truth == found, data.test_weights, data.test_groups)
+        | results.accuracy(truth == found, data.test_weights, data.groups("test"))
         | {"correct": results.pack(truth == found)}
         for (name, share), found in guesses.items()
     )

@@ -115,6 +115,6 @@ def grid(
         scores += torch.cat(biases)
         chosen = scores.unflatten(1, (len(cells), -1)).argmax(2).T.cpu().numpy()
         for cell, correct in zip(cells, chosen == truth, strict=True):
-            scored = results.accuracy(correct, data.test_weights, data.test_groups)
+            scored = results.accuracy(correct, data.test_weights, data.groups("test"))
             rows.append(cell | scored | {"correct": results.pack(correct)})
     return pd.DataFrame(rows, columns=COLUMNS)

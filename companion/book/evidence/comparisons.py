@@ -13,7 +13,7 @@ from companion.features.backbones import BACKBONES
 def _recorded_runs(methods: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
     for setting in ledger.recorded():
         rows = pd.concat([setting.select(method) for method in methods])
-        if len(rows) > 1:  # one alone compares with nothing
+        if rows["method"].nunique() > 1:  # one alone compares with nothing
             yield setting.name, rows
 
 
@@ -36,18 +36,17 @@ def panels(
 
 
 def leads(tables: Mapping[str, pd.DataFrame], pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
-    """For each table and pair of methods, the first's lead: paired where `correct` allows it."""
+    """For each table and pair of methods, the first's lead, with the ledger's verdict on ours."""
     found = []
     for source, table in tables.items():
-        rows = {row["method"]: row for row in table.to_dict("records")}
-        for first, second in pairs:
-            if first in rows and second in rows:
-                a, b = rows[first], rows[second]
-                lead = {"difference": a["accuracy"] - b["accuracy"]}
-                if "correct" in table:
-                    lead = results.paired(*(results.unpack(row["correct"]) for row in (a, b)))
-                found.append({"source": source, "pair": f"{first} − {second}"} | lead)
-    return pd.DataFrame(found, columns=["source", "pair", "difference", "low", "high"])
+        for names in pairs:
+            first, second = (table[table["method"] == name] for name in names)
+            if len(first) and len(second):
+                lead = {"ours": first["accuracy"].mean() - second["accuracy"].mean()}
+                lead = ledger.compare(first, second) if "correct" in table else lead
+                found.append({"source": source, "pair": " − ".join(names)} | lead)
+    columns = ["source", "pair", "ours", "low", "high", "verdict"]
+    return pd.DataFrame(found, columns=columns).rename(columns={"ours": "difference"})
 
 
 def gains(table: pd.DataFrame) -> pd.DataFrame:

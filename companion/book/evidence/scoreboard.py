@@ -43,7 +43,7 @@ def measured(
 ) -> pd.DataFrame:
     """A column for each setting that ran any of `methods`: per cent and interval, or a size."""
     table = pd.DataFrame(
-        {s.name: [_cell(s.select(method), quantity) for method in methods] for s in settings},
+        {s.name: [_cell(s.mean(method), quantity) for method in methods] for s in settings},
         index=methods,
     ).rename_axis(columns="ours, %" if quantity == "accuracy" else None)
     return table.loc[:, (table != MISSING).any()]
@@ -53,9 +53,7 @@ def lambdas(settings: Sequence[Setting]) -> pd.DataFrame:
     """Nakka's Table 4, published and measured."""
     table = printed("nakka", "Table 4", "attention_weight").add_prefix("published: ")
     for setting in settings:
-        runs = [
-            setting.select("att-netvlad", attention_weight=w, flip=False) for w in ledger.LAMBDAS
-        ]
+        runs = [setting.mean("att-netvlad", attention_weight=w, flip=False) for w in ledger.LAMBDAS]
         if any(map(len, runs)):
             table[setting.name] = [_cell(rows, "accuracy") for rows in runs]
     return table.rename_axis(index="λ", columns=None)
@@ -78,4 +76,5 @@ def readable(rows: pd.DataFrame) -> pd.DataFrame:
     table["95% interval"] = (table["low"] + " to " + table["high"]).where(
         table["low"] != MISSING, MISSING
     )
-    return table[["verdict", "ours", "95% interval", "published", "unit"]]
+    table["seeds"] = table["seeds"].map("{:g}".format).replace("nan", MISSING)
+    return table[["verdict", "ours", "95% interval", "seeds", "published", "unit"]]

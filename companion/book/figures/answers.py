@@ -32,8 +32,11 @@ def caption(classes: Sequence[str], label: str, width: int = NAME_WIDTH) -> str:
 
 
 def pair(seen: Explanation) -> Figure:
-    """An image beside its map."""
-    return plots.gallery([seen.image] * 2, heats=[None, seen.heat])
+    """An image, with the region of any second look, beside its map."""
+    figure = plots.gallery([seen.image] * 2, heats=[None, seen.heat])
+    if seen.region:
+        plots.outline(figure.axes[0], seen.region)
+    return figure
 
 
 def confusion(counts: NDArray, classes: Sequence[str]) -> Figure:

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from companion.book.figures.theme import color
+from companion.results import over_seeds
 
 
 def side_by_side(
@@ -36,13 +38,15 @@ def side_by_side(
 def accuracies(panels: Mapping[str, pd.DataFrame], methods: Sequence[str] | None = None) -> Figure:
     """A dot for each method, in a panel for each titled table (live, recorded, published).
 
-    A table has one row a `method`, with `accuracy` in 0..1 and perhaps its `low` and `high`.
+    A row has a `method`, its `accuracy` in 0..1 and perhaps its `low` and `high`. Several rows of
+    one method are its seeds.
     """
     panels = {title: table for title, table in panels.items() if len(table)}
     order = list(methods or dict.fromkeys(m for table in panels.values() for m in table["method"]))
     figure, pairs = side_by_side(panels, 1.1 + 0.3 * len(order), sharey=True)
     for ax, table in pairs:
-        for row in table[table["method"].isin(order)].to_dict("records"):
+        for _, runs in table[table["method"].isin(order)].groupby("method"):
+            row = runs.iloc[0].to_dict() | (over_seeds(runs) if "seed" in runs else {})
             y, value, shade = (
                 order.index(row["method"]),
                 100 * row["accuracy"],
@@ -102,6 +106,14 @@ def picture(ax: Axes, image: Image.Image, heat: ArrayLike | None = None, title: 
         ax.imshow(heat, cmap="inferno", vmin=0, alpha=0.6, interpolation="bicubic", extent=extent)
     ax.set_title(fill(title, 20) if "\n" not in title else title, fontsize=8)
     ax.set_axis_off()
+
+
+def outline(ax: Axes, box: Sequence[float]) -> None:
+    """A frame on a `picture`: left, top, right and bottom, in 0..1."""
+    left, top, right, bottom = box
+    ax.add_patch(
+        Rectangle((left, top), right - left, bottom - top, fc="none", ec="#FFDD00", lw=1.5)
+    )
 
 
 def gallery(

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from companion.book.figures.theme import color
 
 TINTS = {"holds": "#CCDDAA", "does not hold": "#FFCCCC", "undecided": "#EEEEBB"}
+TINTS["not seen here"] = "#FFE3CC"
 
 
 def over_the_probe(table: pd.DataFrame, title: str) -> Figure:

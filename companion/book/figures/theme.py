@@ -122,6 +122,12 @@ def render(figure: Figure) -> Image.Image:
     return picture
 
 
+def print_pdf(figure: Figure, path: Path) -> None:
+    """Save a figure as vectors, with the TrueType fonts that publishers ask for."""
+    with plt.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(path, format="pdf", dpi=200, metadata={"Creator": "pooling-companion"})
+
+
 def describe(figure: Figure, name: str) -> str:
     """A figure in words: its titles, and what each plot sets against what."""
     phrases = [figure.get_suptitle()]
