@@ -21,6 +21,7 @@ from torch import Tensor
 import companion
 from benchmarks.timing import Comparison, compare
 from companion import nn
+from companion.system import runtime
 
 CLASSES = 200
 BATCH = 8
@@ -207,7 +208,7 @@ def main(argv: Sequence[str] | None = None) -> list[Comparison]:
     parser.add_argument("--images", type=Path, help="a folder of photographs (default: specimens)")
     parser.add_argument("--only", nargs="+", choices=list(LAYERS), default=list(LAYERS))
     parser.add_argument("--frozen", action="store_true", help="take no gradient for the features")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default=str(runtime.choose().device))
     args = parser.parse_args(argv)
     features = vgg_features(args.images).to(args.device)
     results = []

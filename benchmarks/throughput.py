@@ -28,7 +28,7 @@ from companion.training.run import Run
 
 def peak(where: runtime.Runtime) -> float:
     """Floating-point operations a second, at the best of five tries."""
-    side = 2048 if where.device.type == "cpu" else 16384
+    side = 16384 if where.device.type == "cuda" else 2048
     a, times = torch.randn(side, side, device=where.device, dtype=where.dtype), []
     for _ in range(5):
         start = time.perf_counter()
@@ -60,13 +60,15 @@ def operations(descent: Descent) -> int:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = inputs.parser(__doc__, num_classes=4, per_class=4)
     parser.add_argument("--image-size", type=int, default=448)
+    parser.add_argument("--no-compile", action="store_true", help="time ours against itself")
     args, where = parser.parse_args(argv), runtime.choose()
     data, most = inputs.load(args), peak(where)
     print(f"{data}\n{where.hardware}: {most / 1e9:,.0f} GFLOP/s in {where.precision}")
+    sized = {"image_size": args.image_size, "calibrate": False}
     for method in ("att-netvlad", "lrbp"):
-        model = companion.fit(data, method, recipe="paper", epochs=1, image_size=args.image_size)
+        model = companion.fit(data, method, recipe="paper", epochs=1, **sized)
         twin, images = copy.deepcopy(model), len(data.train)
-        twin.backbone.tail = torch.compile(twin.backbone.tail)  # type: ignore[method-assign]
+        twin.backbone.tail = torch.compile(twin.backbone.tail, disable=args.no_compile)
         ours, compiled = joint_stage(model, data), joint_stage(twin, data)
         sides = partial(loss, ours, images), partial(loss, compiled, images)
         agree = partial(close, tolerance=0.05)

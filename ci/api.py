@@ -17,7 +17,7 @@ SECTIONS = {
     "companion": [name for name in vars(companion)["__all__"] if name != "nn"],
     "companion.model": ["Model", "Explanation"],
     "companion.datasets": ["Dataset"],
-    "companion.book.report": ["assess", "Report"],
+    "companion.book.report": ["assess", "evaluate", "Report"],
     "companion.results": ["accuracy", "paired", "unpack"],
     "companion.methods": ["Method"],
     "companion.nn": companion.nn.__all__,

@@ -59,6 +59,7 @@ class Place(click.Path):
 
 FILE, FOLDER = Place(dir_okay=False, path_type=Path), Place(file_okay=False, path_type=Path)
 root_option = click.option("--root", type=FOLDER, help="Holds the benchmarks (~/datasets).")
+boxes_option = click.option("--boxes", is_flag=True, help="Crop to the benchmark's bounding boxes.")
 force_option = click.option("--force", is_flag=True, help="Replace files that are not our own.")
 device_option = click.option("--device", help="cuda, mps or cpu. By default the best one here.")
 
@@ -69,7 +70,7 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
         root_option,
         click.option("--num-classes", type=int, help="Keep the first so many classes."),
         click.option("--per-class", type=int, help="Keep so many images a class in each split."),
-        click.option("--boxes", is_flag=True, help="Crop to the benchmark's bounding boxes."),
+        boxes_option,
         click.option(
             "--backbone", help="vgg16, resnet18, resnet50, convnext, dinov2 or a timm name."
         ),
@@ -222,7 +223,7 @@ def predict(**given: Any) -> None:
 @click.argument("dataset")
 @click.option("--output", type=FOLDER, required=True, help="Takes the report.")
 @root_option
-@click.option("--boxes", is_flag=True, help="Crop to the benchmark's bounding boxes.")
+@boxes_option
 @device_option
 @force_option
 def evaluate(
@@ -238,6 +239,7 @@ def evaluate(
 
     claim({output / name: ours for name, ours in report.FILES.items()}, force)
     model = companion.load(file, device)
+    model.runtime.announce()
     assessed = report.evaluate(model, companion.load_dataset(dataset, **source, for_testing=True))
     _say(assessed.headline)
     _say(f"Report: {assessed.write(output, force)}")
@@ -255,6 +257,39 @@ def embed(**given: Any) -> None:
 
     count, length = write_vectors(**given)
     _say(f"Saved {count:,} vectors of {length:,} numbers in {given['output']}")
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.argument("dataset")
+@click.option("--output", type=FILE, required=True, help="The small model, NAME.safetensors.")
+@click.option("--rank", type=int, default=8, help="The factors of each class, an even number (8).")
+@click.option("--projection", type=int, default=100, help="The descriptors' new length (100).")
+@root_option
+@boxes_option
+@device_option
+@force_option
+def compress(
+    file: Path, dataset: str, output: Path, rank: int, projection: int, force: bool, **given: Any
+) -> None:
+    """Make a small low-rank model from a saved bilinear or auto one.
+
+    DATASET is the one that it was trained on.
+    """
+    import companion
+    from companion.model.file import SAVED_MODEL
+    from companion.system import outputs
+
+    outputs.spare([file], [output])
+    outputs.claim({output: SAVED_MODEL}, force)
+    full = companion.load(file, given.pop("device"))
+    full.runtime.announce()
+    data = companion.load_dataset(dataset, **given)
+    data = data.subset(len(full.classes)) if data.protocol.benchmark else data
+    (small := full.compress(data, rank, projection)).save(output)
+    _say(f"Saved {output}")
+    for model in (full, small) if set(data.test["label"]) <= set(full.classes) else ():
+        _say(f"{model} scores {model.score(data):.1%}")
 
 
 @main.command()

@@ -40,7 +40,8 @@ def test_imports_point_only_up_the_map_and_never_in_a_circle():
 def test_the_manual_gives_every_option_with_its_default():
     text = (ROOT / "docs/methods.md").read_text("utf-8")
     given = re.findall(r"`(\w+)=([^`]+)`", text) + re.findall(r"\| `(\w+)` \| `([^`]+)` \|", text)
-    stated = [(name, ast.literal_eval(value)) for name, value in given]
+    known = {name for method in method_names() for name in default_options(method)}
+    stated = [(name, ast.literal_eval(value)) for name, value in given if name in known]
     for method in method_names():
         for option in default_options(method).items():
             assert option in stated, method

@@ -57,6 +57,7 @@ def label_images(
     claim(written, force)
 
     model = load(file, device)
+    model.runtime.announce()
     table = model.predict(paths, top, skip_unreadable)
     labelled = table["label"].notna()
     if not labelled.all():
@@ -79,6 +80,7 @@ def write_vectors(
     spare([file, *paths], [output])
     claim({output: VECTORS}, force)
     model = load(file, device)
+    model.runtime.announce()
     arrays: dict = {"pooling-companion": repr(model), "path": paths, "vectors": model.embed(paths)}
     with atomic(output) as scratch, scratch.open("wb") as stream:
         np.savez(stream, **arrays)

@@ -14,6 +14,7 @@ from companion.datasets.decoding import Source, blaming, decode, in_srgb
 from companion.system.errors import InputError, listing
 from companion.system.progress import progress
 
+DRAFT = 448  # the fewest pixels a side to which a JPEG is reduced as it is decoded
 type Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels of the upright image, counted from 0."""
 
@@ -81,7 +82,8 @@ def window(size: tuple[int, int], crop: Box | None, resize: str) -> Box:
 
 def read_view(path: Source, crop: Box | None, size: int, resize: str) -> Image.Image:
     """The `size` × `size` view of an image file."""
-    image = decode(path)
+    # A large JPEG decodes several times faster at a fraction of its size. A crop counts in pixels.
+    image = decode(path, draft=None if crop else max(2 * size, DRAFT))
     left, top, right, bottom = region = window(image.size, crop, resize)
     if right <= left or bottom <= top:
         raise InputError(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from companion.datasets.copies import find_groups
 from companion.datasets.folders import read_folder
 from companion.datasets.sheets import read_csv, read_frame
 from companion.datasets.splits import split_off_test
@@ -47,6 +46,8 @@ def _require_training(source: str, rows: pd.DataFrame, classes: list[str]) -> No
 
 def read_own(given: Path | pd.DataFrame, seed: int, for_testing: bool) -> Dataset:
     """The dataset in a folder, a CSV or a DataFrame. `seed` draws a test split if it has none."""
+    from companion.datasets.copies import find_groups  # it brings torch, which takes seconds
+
     if isinstance(given, pd.DataFrame):
         source, name, rows = "The DataFrame", "table", read_frame(given)
     elif given.is_dir():

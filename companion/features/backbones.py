@@ -124,6 +124,14 @@ class _Fc6(nn.Conv2d):
         return nn.functional.linear(window, weight, self.bias)[..., None, None]
 
 
+class _ToWindow(nn.Module):
+    """`nn.AdaptiveAvgPool2d(7)` as two products: MPS refuses sizes that 7 does not divide."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        shares = nn.functional.adaptive_avg_pool1d(torch.eye(x.shape[-1]), 7).to(x)
+        return x if x.shape[-1] == 7 else shares.T @ x @ shares
+
+
 class _NoRandomStart(TorchFunctionMode):
     """Skip drawing weights that a file will replace: for VGG, that takes longer than reading it."""
 
@@ -170,7 +178,7 @@ def _build(name: str, size: int, dense: str | None, weights: Path | None) -> tup
                 "Use backbone='vgg16', or 'probe' for this backbone's usual classifier."
             )
         # fc6 reads 7 × 7 places. `fc` brings the map to that size; `fc-conv` slides over it.
-        resize = nn.AdaptiveAvgPool2d(7) if dense == "fc" else nn.Identity()
+        resize = _ToWindow() if dense == "fc" else nn.Identity()
         net.pre_logits.fc1.__class__ = _Fc6
         top = nn.Sequential(nn.ReLU(), nn.MaxPool2d(2), resize, net.pre_logits)
     block = _detach_last_block(net)

@@ -29,7 +29,7 @@ from companion.system.processes import from_first, share, wait_for_all
 from companion.system.progress import progress
 from companion.system.runtime import Runtime
 
-VERSION = 2  # raise it with any change to decoding, resizing or the files' layout
+VERSION = 3  # raise it with any change to decoding, resizing or the files' layout
 FLIPS = (0, 1)
 type Rows = NDArray[np.intp]
 
@@ -62,8 +62,7 @@ class Features:
         half = torch.bfloat16 if runtime.dtype == torch.bfloat16 else torch.float16
         self.dtype = half if backbone.cut else torch.uint8  # with no trunk, these are the pixels
         self.nbytes = math.prod(backbone.hidden_shape) * self.dtype.itemsize
-        # A CPU is fastest while a batch's activations fit in its caches; a GPU wants more.
-        self.batch = max(1, (2**18 if runtime.device.type == "cpu" else 2**23) // backbone.look**2)
+        self.batch = max(1, runtime.pixels // backbone.look**2)
         self.held, self.slots = torch.empty(0), np.full(len(self), -1)  # see `hold`
 
     def __len__(self) -> int:

@@ -133,7 +133,7 @@ class Compact(Options):
 class LowRank(Options):
     rank: Count = 8
     projection: Count | None = 100
-    normalize: Literal["pooled", "descriptors", "none"] = "pooled"
+    normalize: Literal["pooled", "descriptors", "none", "matrix", "full"] = "pooled"
     loss: Literal["hinge", "softmax"] = "hinge"
     penalty: NonNegative = 1e-4  # Kong's λ
 

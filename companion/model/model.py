@@ -18,7 +18,7 @@ from companion.datasets.images import attempt, check_image, each
 from companion.datasets.table import PATHS
 from companion.methods.options import Count, checked
 from companion.methods.spec import Spec
-from companion.model import file
+from companion.model import compress, file
 from companion.model.explain import Explanation, explain
 from companion.model.export import export
 from companion.model.memory import Memory
@@ -157,6 +157,22 @@ class Model(Network):
         and the evidence both average the image and its mirror. Nothing is written to the cache.
         """
         return explain(self, path, crop, label)
+
+    def compress(self, data: Dataset, rank: int = 8, projection: int = 100) -> Model:
+        """A model that answers nearly as this `bilinear` one does, with a far smaller head.
+
+        It learns from this model's answers on the training images of `data`, not from their labels.
+
+        Args:
+            data: The images that this model was trained on, or more of the same kind.
+            rank: Kong's r, the factors of each class: an even number.
+            projection: Kong's m, the length to which descriptors are projected.
+        """
+        small = Model(compress.low_rank(self.spec, rank, projection), self.runtime, None)
+        small.name, small.curves, small.memory = f"compressed {self.name}", self.curves, self.memory
+        compress.start(small, self)
+        compress.distil(small, self, data)
+        return small
 
     def export(self, path: str | Path) -> None:
         """Write the module's forward pass as one ONNX file, from `pixels` to `logits`.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 
 import pandas as pd
@@ -36,6 +37,7 @@ class Network(nn.Module):
                 require_memory(spec, self.backbone, runtime.memory)
             torch.default_generator.manual_seed(spec.seed)
             self.head = build_head(spec, self.backbone)
+        self.backbone.to(memory_format=runtime.layout)  # type: ignore[call-overload]
         self.requires_grad_(False).eval().to(runtime.device)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -108,6 +110,10 @@ class Network(nn.Module):
         """Pooled vectors [B, F], batch by batch: the mean of each image's and its mirror's."""
         for views in features.stream(self.sides(flip), rows):
             yield self.pool(self.describe(views))
+
+    def mean_vector(self, features: Features) -> Tensor:
+        """The mean of all that `vectors` gives: [F]."""
+        return reduce(torch.add, (batch.sum(0) for batch in self.vectors(features))) / len(features)
 
     def embeddings(self, features: Features, rows: Rows) -> Embeddings:
         """All that `vectors` gives, to be read again."""

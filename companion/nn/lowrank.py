@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from companion.nn.descriptors import as_descriptors, as_weights, require_positive, require_shape
-from companion.nn.normalize import root_normalize, signed_sqrt
+from companion.nn.normalize import root_normalize, signed_sqrt, unit
 from companion.nn.precision import as_output, matmul, narrow, widen
-from companion.nn.second_order import gram
+from companion.nn.second_order import gram, matrix_sqrt
 
 PROJECTION = 100
-NORMALIZATIONS = ("pooled", "descriptors", "none")
+PER_PLACE = ("descriptors", "none")  # these leave the pooled matrix as it is
+NORMALIZATIONS = ("pooled", "descriptors", "none", "matrix", "full")
 
 
 class LowRankBilinear(nn.Module):
@@ -61,13 +62,13 @@ class LowRankBilinear(nn.Module):
     def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         x = as_descriptors(x, self.dim)
         # Sec. 4's rule: form I costs N·m a factor, and form II m².
-        if self.normalize != "pooled" and x.shape[1] < self.factors.shape[1]:
+        if self.normalize in PER_PLACE and x.shape[1] < self.factors.shape[1]:
             return self.form_one(x, weights)
         return self.form_two(x, weights)
 
     def form_one(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """LRBP-I: square each factor's response at each location, and never pool xxᵀ: [B, C]."""
-        if self.normalize == "pooled":
+        if self.normalize not in PER_PLACE:
             raise ValueError(
                 "form I has no pooled matrix to normalise: call form_two, or build the layer "
                 'with normalize="descriptors"'
@@ -84,7 +85,14 @@ class LowRankBilinear(nn.Module):
 
     def pool(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """Z = Σᵢ wᵢ Pᵀxᵢ xᵢᵀP, normalised as the layer is: [B, m * m], in at least float32."""
-        pooled = gram(self._project(x), weights).flatten(1)
+        if self.normalize == "full":
+            whole = gram(as_descriptors(x, self.dim), weights)
+            whole, axes = root_normalize(whole.flatten(1)).view_as(whole), self.projection
+            return (whole if axes is None else matmul(matmul(whole, axes).mT, axes)).flatten(1)
+        pooled = gram(self._project(x), weights)
+        if self.normalize == "matrix":
+            return unit(matrix_sqrt(pooled).flatten(1))
+        pooled = pooled.flatten(1)
         return root_normalize(pooled) if self.normalize == "pooled" else pooled
 
     def classify(self, pooled: Tensor) -> Tensor:

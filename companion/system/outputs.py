@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-import tempfile
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -77,8 +77,9 @@ def require_writable(*folders: Path) -> None:
     """Find out now, and not after hours of training, that a folder can't be made or written in."""
     for folder in folders:
         nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
-        try:
-            tempfile.TemporaryFile(dir=nearest).close()
+        try:  # not with tempfile, which on Windows answers a refusal by trying two billion names
+            (probe := nearest / f".{uuid.uuid4().hex}.partial").touch(exist_ok=False)
+            probe.unlink()
         except OSError as error:
             raise InputError(
                 f"Nothing can be written in {nearest} ({error.strerror}). Choose another output."

@@ -17,12 +17,15 @@ def join(runtime: Runtime) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         if runtime.device.type == "cuda":
             torch.cuda.set_device(runtime.device)
-        dist.init_process_group(timeout=timedelta(hours=6))  # one may be filling a cache
+        # Left to itself, PyTorch takes NCCL wherever there is a card, even for work on the CPU.
+        backend = "nccl" if runtime.device.type == "cuda" and dist.is_nccl_available() else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=6))  # one may be filling a cache
 
 
 @contextmanager
 def together(runtime: Runtime) -> Iterator[None]:
-    """`join`, and part from the others afterwards."""
+    """Say where a command runs, `join`, and part from the others afterwards."""
+    runtime.announce()
     join(runtime)
     try:
         yield

@@ -26,7 +26,7 @@ def augment(pixels: Tensor, draws: Tensor) -> Tensor:
     with torch.autocast(pixels.device.type, enabled=False):  # half precision can't address a pixel
         grid = F.affine_grid(affine.T.reshape(-1, 2, 3), list(pixels.shape), align_corners=False)
         moved = F.grid_sample(pixels.float(), grid, padding_mode="reflection", align_corners=False)
-    return moved.contiguous(memory_format=torch.channels_last)
+    return moved
 
 
 class Objective:
@@ -50,6 +50,8 @@ class Objective:
         hidden = self.features.read(self.rows[batch], draws[:, 0].round().astype(int))
         if self.model.spec.tune == "all":
             hidden = augment(hidden, send(draws[:, 1:].astype(np.float32)))
+        if hidden.ndim == 4:
+            hidden = hidden.contiguous(memory_format=self.model.runtime.layout)
         return hidden, send(self.targets[batch])
 
     def scores(self, start: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -102,8 +104,9 @@ class Descent:
             self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         half = self.runtime.dtype == torch.float16
         self.scaler = torch.GradScaler(self.runtime.device.type, enabled=half)
-        # A whole backbone's activations are large, so a batch goes through it in pieces.
-        self.piece = features.batch if model.spec.tune == "all" else stage.batch
+        # A batch whose activations would not fit goes through in pieces, and their gradients add.
+        room = stage.batch if self.runtime.device.type == "cpu" else 4 * features.batch
+        self.piece = features.batch if model.spec.tune == "all" else min(stage.batch, room)
 
     def epoch(self, number: int, positions: Rows, random: np.random.Generator) -> list[float]:
         """One pass over `positions`; gives the mean loss and the accuracy along the way.

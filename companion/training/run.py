@@ -137,7 +137,7 @@ class Run:
         """Choose C, and the pooling's weight beside the token's, which `products` then have."""
         token = None
         if tail:
-            ends = torch.cat([block[:, -tail:].double() for _, block in vectors.blocks()]).cpu()
+            ends = torch.cat([block[:, -tail:].cpu() for _, block in vectors.blocks()]).double()
             products -= (token := (ends @ ends.T).numpy())
         # Of a large set, some whole classes: a few images of each would be another problem.
         rows = np.flatnonzero(~self.val)

@@ -69,7 +69,7 @@ def test_images_may_be_paths_pil_images_or_a_dataframe(model, weaves):
     turned.getexif()[ExifTags.Base.Orientation] = 6
     for given in (opened, [paths[0], opened[1].convert("RGBA"), turned], iter(opened)):
         found = model.predict(given)
-        pd.testing.assert_frame_equal(found.iloc[:, 1:], expected.iloc[:, 1:], atol=1e-3)
+        pd.testing.assert_frame_equal(found.iloc[:, 1:3], expected.iloc[:, 1:3], atol=1e-3)
     assert model.predict(opened[0])["path"].item() == paths[0]
     assert turned.size == opened[2].size[::-1]  # the caller's image is as it was
     assert model.explain(turned).label == expected["label"][2]

@@ -13,6 +13,7 @@ from companion.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES.remove(ROOT / "docs/api.md")  # signatures, not programs
 
 
 def blocks(page, language):
@@ -71,7 +72,13 @@ def test_every_command_in_the_manual_parses():
 
 def test_the_commands_on_your_images_run(desk):
     found = [words for page in PAGES for words in commands(page) if "moths" in " ".join(words)]
-    assert {words[0] for words in found} == {"fit", "predict", "sweep"}
+    assert {words[0] for words in found} == set(main.commands) - {
+        "lab",
+        "run",
+        "site",
+        "fetch",
+        "cache",
+    }
     for words in dict.fromkeys(map(tuple, found)):
         done = CliRunner().invoke(main, words, catch_exceptions=False)
         assert done.exit_code == 0, (words, done.output)

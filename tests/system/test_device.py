@@ -1,5 +1,11 @@
 """What makes a GPU fast must not change what is learned."""
 
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +14,11 @@ from torch.testing import assert_close
 import companion
 from companion.features.cache import Features
 from companion.model import file as files
-from companion.system.runtime import Runtime
+from companion.system import processes
+from companion.system.runtime import Runtime, choose
 from companion.training import checkpoint
 
 SMALL = {"backbone": "resnet18", "image_size": 64}
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.mark.parametrize(
@@ -47,12 +53,68 @@ def test_short_epochs_are_not_each_written_out(weaves, tmp_path, monkeypatch):
     assert written == [0, 0]  # the end of each stage
 
 
-@needs_cuda
-@pytest.mark.parametrize("method", ["att-netvlad", "bilinear", "lrbp"])
-def test_a_model_trained_on_a_gpu_predicts_the_same_on_a_cpu(weaves, tmp_path, method):
-    model = companion.fit(weaves, method, epochs=8, **SMALL)
-    model.save(tmp_path / "model.safetensors")
-    moved = companion.load(tmp_path / "model.safetensors", device="cpu", precision="float32")
-    here, there = (one.predict(weaves.test["path"]) for one in (model, moved))
-    assert here["label"].tolist() == there["label"].tolist()
-    assert here["probability"].tolist() == pytest.approx(there["probability"].tolist(), abs=0.03)
+def test_a_small_card_learns_in_pieces_what_a_large_one_learns_at_once(weaves, monkeypatch):
+    options = SMALL | {"device": "cpu", "precision": "float32", "tune": "all", "epochs": 1}
+    whole = companion.fit(weaves, "lrbp", recipe="paper", **options)
+    monkeypatch.setattr(Runtime, "pixels", 5 * 64**2)
+    pieces = companion.fit(weaves, "lrbp", recipe="paper", **options)
+    assert_close(pieces.backbone.state_dict(), whole.backbone.state_dict(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("gigabytes", "images"), [(4, 4), (8, 9), (80, 41)])
+def test_the_batch_follows_the_cards_memory(monkeypatch, gigabytes, images):
+    monkeypatch.setattr(Runtime, "memory", gigabytes * 10**9)
+    assert Runtime(torch.device("cuda"), torch.float16).pixels // 448**2 == images
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])  # Adam, and SGD with its momentum
+def test_float16_survives_a_first_step_that_the_scaler_skips(weaves, monkeypatch, recipe):
+    scalers, make = [], torch.GradScaler
+
+    def overflowing(device, enabled):
+        scalers.append(make(device, 2.0**60, backoff_factor=2.0**-55, enabled=enabled))
+        return scalers[-1]
+
+    monkeypatch.setattr(torch, "GradScaler", overflowing)
+    options = {"recipe": recipe, "epochs": 3, "tune": "last-block", "image_size": 32}
+    model = companion.fit(weaves.subset(3, 4), "lrbp", precision="float16", **SMALL | options)
+    assert scalers[-1].get_scale() <= 32
+    assert model.history.query("stage == 'joint'")["loss"].is_monotonic_decreasing
+
+
+@pytest.mark.parametrize(
+    ("built_for", "capability", "words"),
+    [(None, None, "built for CPUs alone"), ("13.2", None, "driver"), ("13.2", (6, 1), "too old")],
+)
+def test_an_unusable_card_is_named_with_the_remedy(
+    monkeypatch, capsys, built_for, capability, words
+):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(torch.version, "cuda", built_for)
+    card = capability and torch.device("cuda")
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: card)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(card))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "GTX 1080")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_100", "compute_120"])
+    choose().announce()
+    assert re.fullmatch(rf"Running on .*cpu.*{words}.*pytorch.org.*\n", capsys.readouterr().err)
+    with pytest.raises(companion.InputError, match=words):
+        choose("cuda")
+
+
+def test_processes_on_the_cpu_meet_through_gloo(monkeypatch):
+    backends = []
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda b, **_: backends.append(b))
+    processes.join(choose("cpu"))
+    assert backends == ["gloo"]
+
+
+def test_the_accelerators_tests_pass_on_a_pretend_device():
+    tests = Path(__file__).with_name("test_accelerator.py")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.pretend", tests]
+    done = subprocess.run(command, cwd=tests.parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "skipped" not in done.stdout

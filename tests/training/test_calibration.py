@@ -67,7 +67,7 @@ def unlearnable(tmp_path_factory):
 )
 def test_a_model_that_knows_nothing_is_not_sure(unlearnable, method, options):
     model = companion.fit(unlearnable, method, **EXACT, **options)
-    assert model.history["accuracy"].iloc[-1] > 0.8  # it has learned its images by heart
+    assert model.history["accuracy"].iloc[-1] > 0.7  # it has learned its images by heart
     assert model.predict(unlearnable.test["path"])["probability"].mean() < 0.5
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from companion import results
 from companion.datasets import Dataset
 from companion.features.pooled import inner
+from companion.methods.cuts import codecompose, rebuild, spectrum, truncate
 from companion.model.model import Model
 from companion.nn import BilinearPool
 from companion.system.errors import InputError
@@ -32,40 +33,6 @@ def matrices(model: Model) -> Tensor:
     """Each class's weights as the symmetric matrix W of Eq 2: [C, D, D], on the CPU."""
     pooling, classifier = _layers(model)
     return pooling.unfold(classifier.weight.detach()).cpu()
-
-
-def spectrum(w: Tensor) -> tuple[Tensor, Tensor]:
-    """Eigenvalues [C, D], largest magnitude first, and their eigenvectors [C, D, D] as columns."""
-    # Channels that never fire give many equal eigenvalues, on which float32 may not converge.
-    values, vectors = (part.to(w.dtype) for part in torch.linalg.eigh(w.double()))
-    order = values.abs().argsort(-1, descending=True)
-    return values.gather(-1, order), vectors.gather(-1, order[..., None, :].expand_as(vectors))
-
-
-def truncate(values: Tensor, vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    """The best rank-r form W ≈ U diag(signs) Uᵀ of a `spectrum`: U [C, D, r] and signs [C, r]."""
-    if not 1 <= rank <= values.shape[-1]:
-        raise InputError(f"rank={rank} must be from 1 to {values.shape[-1]}, the matrices' side.")
-    kept = values[..., :rank]
-    return vectors[..., :rank] * kept.abs().sqrt()[..., None, :], kept.sign()
-
-
-def rebuild(factors: Tensor, signs: Tensor) -> Tensor:
-    """U₊U₊ᵀ − U₋U₋ᵀ: [C, D, r] and [C, r] -> [C, D, D]."""
-    return (factors * signs[..., None, :]) @ factors.mT
-
-
-def codecompose(factors: Tensor, projection: int) -> tuple[Tensor, Tensor]:
-    """The P [D, m] and V [C, m, r] that bring every PV closest to its U (Eq 11, Theorem 2).
-
-    P's columns are in order of importance, so those for a smaller m are the first of these.
-    """
-    dim = factors.shape[1]
-    if not 1 <= projection <= dim:
-        raise InputError(f"projection={projection} must be from 1 to {dim}, the factors' length.")
-    stacked = factors.transpose(0, 1).flatten(1).double()
-    axes = torch.linalg.eigh(stacked @ stacked.T).eigenvectors.flip(1)[:, :projection].to(factors)
-    return axes, axes.T @ factors
 
 
 def psnr(factors: Tensor, approximation: Tensor) -> float:
@@ -91,20 +58,29 @@ def _cuts(
 
 
 def grid(
-    model: Model, data: Dataset, ranks: Sequence[int], projections: Sequence[int | None] = (None,)
+    model: Model,
+    data: Dataset,
+    ranks: Sequence[int],
+    projections: Sequence[int | None] = (None,),
+    recentre: bool = False,
 ) -> pd.DataFrame:
     """Score a bilinear model cut to each rank r and projection m (None: no co-decomposition).
 
     A row holds `rank`, `projection`, `accuracy`, `low`, `high`, `psnr`, `megabytes` and `correct`.
     The test images are pooled once and each matrix is decomposed once, for the whole grid.
+    The paper keeps the biases. With `recentre` they keep the mean training image's scores instead.
     """
     _, classifier = _layers(model)
     truth, features = model.test_targets(data), model.cached(data.test)
     pooled = model.embeddings(features, np.arange(len(features)))
     # Reading the pooled vectors costs more than multiplying them, so cells share each reading.
     together = max(1, SHARED_BYTES // (len(model.classes) * pooled.nbytes))
+    mean = torch.zeros_like(pooled.centre)
+    if recentre:
+        mean = model.mean_vector(model.cached(data.train))
+    bias = classifier.bias + classifier.weight @ mean
     cuts = (
-        (cell, weight.to(model.runtime.dtype), classifier.bias + weight @ pooled.centre)
+        (cell, weight.to(model.runtime.dtype), bias + weight @ (pooled.centre - mean))
         for cell, weight in _cuts(model, ranks, projections)
     )
     rows = []
