@@ -15,9 +15,9 @@
 # backbone, freeze it, and fit a linear classifier to its usual output: a *linear probe*. (For a
 # CNN, that output is the mean descriptor.) Does a clever pooling add anything to that? In this
 # chapter we join the two papers, add one later idea, the matrix square root, and change the
-# backbone. Every result stands beside the probe on the same backbone at the same image size,
-# because the gain over it is all that the pooling can take credit for. The diagram shows every part
-# that we shall try; the attention, the matrix root and the class token can each be left out.
+# backbone. Then we let the network look twice. Every result stands beside the probe on the same
+# backbone, because the gain over it is all that the pooling can take credit for. The diagram shows
+# the parts of the head; the attention, the matrix root and the class token can each be left out.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -42,15 +42,18 @@ megabytes = 1.0  # the most that a small head may weigh
 import matplotlib.pyplot as plt
 import pandas as pd
 import torch
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
 from companion.book.evidence import comparisons, records
-from companion.book.figures import standings
-from companion.book.figures import vlad as vlad_figures
+from companion.book.figures import plots, standings
 from companion.book.figures.diagrams import Block, pipeline
+from companion.datasets.images import read_view
+from companion.features import second_look
 from companion.methods.spec import AUTO_OPTIONS, specify
-from companion.training import svm
+from companion.model.explain import as_map, as_pixels
+from companion.training import left_out, svm
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -215,11 +218,10 @@ live = records.live_title(study.data)
 study.show(standings.over_the_probe(comparisons.gains(pd.DataFrame(runs)), live), "10_combined")
 
 # %% [markdown]
-# A dot is a model's accuracy less the probe's, on the same test images, and its line is the paired
-# 95% interval. A line that crosses zero leaves the sign of the gain open. On the right are the
-# accuracy itself and the size of all that stands above the backbone. The default dataset is
-# synthetic, so take the method from these figures and the conclusions from the recorded runs at the
-# end of the chapter.
+# A dot is a model's accuracy less the probe's, and its line is the paired 95% interval. On the
+# right are the accuracy itself and the size of the head. Full bilinear pooling is well ahead of the
+# probe. The specimens are synthetic, so the finer order is left to the photographs at the chapter's
+# end.
 #
 # ## Modern backbones
 #
@@ -251,16 +253,61 @@ beta, q = AUTO_OPTIONS["token_attention"], torch.randn(8, dtype=torch.float64)
 likeness = torch.stack([(beta * (x_i @ q) / (x_i.norm() * q.norm())).exp() for x_i in x[0]])
 assert_close(nn.token_attention(x, q[None], beta)[0], likeness / likeness.sum())
 
-transformer = study.fit("probe", backbone="dinov2", **own)
-rows = vlad_figures.examples(study.data.test, 6, study.settings.seed)
-described = [transformer.backbone.tail(h) for (h,) in transformer.cached(rows).stream([0])]
-weights = torch.cat([nn.token_attention(*pair, beta) for pair in described])
-figure = vlad_figures.overlays(vlad_figures.views(rows), list(rows["label"]), weights)
-study.show(figure, "10_token_attention")
+# %% [markdown]
+# ### A second look
+#
+# Weights can only favour descriptors that exist. If the bird fills a tenth of the picture, a few
+# patches cover its head, and no weighting brings back the ring around its eye. So apply Nakka and
+# Salzmann's idea to the *pixels*: look once, find the subject, and spend a second pass on that
+# region alone, cut from a copy of the image with twice the detail.
+#
+# In a transformer's last block the class token attends to the patches, which gives a map $g$ for
+# free. Subtract its median and drop what is negative, so that an even background counts for
+# nothing. Read what is left as a distribution over positions, with mean $\mu$ and standard
+# deviation $s$ on each axis. The region is $\mu \pm 2 s$, moved back inside the view if need be.
+
+
+# %%
+def region(gaze):  # [side, side] -> the centre and the half-sides, as (x, y) from −1 to 1
+    mass = (gaze - gaze.median()).relu()
+    margins = torch.stack([mass.sum(0), mass.sum(1)]) / mass.sum()
+    places = (2 * torch.arange(len(gaze)) + 1) / len(gaze) - 1
+    centre = margins @ places
+    spread = (margins * (places - centre[:, None]).square()).sum(1).sqrt()
+    half = (second_look.SPREAD * spread).clamp(second_look.SMALLEST, 1)
+    return torch.stack([centre.clamp(half - 1, 1 - half), half])
+
+
+sized = {"backbone": "dinov2", "image_size": study.settings.image_size, **own}
+twice = study.fit("auto", **sized)
+vit, rows = twice.backbone, study.data.test.groupby("target").head(1).head(5)
+views = [read_view(row.path, row.crop, vit.size, twice.spec.resize) for row in rows.itertuples()]
+pixels = torch.cat([as_pixels(twice, view) for view in views])
+tokens = vit.body(F.avg_pool2d(pixels, 2))  # the first look, at half the detail
+gazes = second_look.token_gaze(vit.block[0], tokens, vit.prefix).cpu()
+regions = torch.stack([region(torch.from_numpy(gaze)) for gaze in as_map(gazes)])
+assert_close(regions, second_look.region(gazes), atol=1e-4, rtol=0)
+
+# %%
+corners = (torch.cat([regions[:, 0] - regions[:, 1], regions.sum(1)], 1) + 1) / 2
+middles = (torch.cat([-regions[:, 1], regions[:, 1]], 1) + 1) / 2
+crops = [
+    view.resize((224, 224), box=(vit.size * box).clamp(0, vit.size).tolist())
+    for boxes in (corners, middles)
+    for view, box in zip(views, boxes, strict=True)
+]
+titles = [name for name in ("first look", "second look", "control: the middle") for _ in views]
+figure = plots.gallery(views + crops, titles, [*as_map(gazes), *[None] * len(crops)], len(views))
+for ax, box in zip(figure.axes, corners.tolist(), strict=False):
+    plots.outline(ax, box)
+study.show(figure, "10_second_look")
 
 # %% [markdown]
-# These are DINOv2's weights for random test images, each map scaled to its own maximum. Nothing
-# was trained to make them. Compare them with [chapter 3](03_attention.ipynb)'s, on the same images.
+# The token finds the bird with no label to guide it, and the second look holds it whole, where a
+# crop of the same size from the middle cuts it or loses it. With `second_look=True` the package
+# mirrors that region, and averages the two looks' pooled vectors, as other methods average an image
+# and its mirror. Two looks at 224 px cost less than one at 336. If the subject already fills the
+# picture, the region is nearly all of it, and the second look is just the mirror image.
 #
 # ### Squares in place of the hinge
 #
@@ -297,6 +344,21 @@ for slope in torch.autograd.grad(objective, [theta, bias]):
     assert_close(slope, torch.zeros_like(slope))
 
 # %% [markdown]
+# Squares bring a gift. Let $H$ be the upper left block of that system's inverse, so that
+# $\gamma = H y$. Had image $n$ been left out of training, its residual would be exactly
+# $\gamma_n / H_{nn}$. So one inverse scores every training image as if it were new.
+
+# %%
+kernel = (z @ z.T).numpy()
+at_once = left_out.left_out(kernel, labels.numpy(), kappa, groups=torch.arange(12).numpy())
+for n in range(12):
+    gamma, b = svm.solve_squares(kernel, labels.numpy(), 3, kappa, (torch.arange(12) != n).numpy())
+    assert_close(at_once[n], gamma @ kernel[n] + b)
+
+# %% [markdown]
+# With `svm_c=None` the package chooses $\kappa$ this way for each dataset, and with it the weight
+# of the pooled kernel beside the token's. That weight may be zero, which leaves the probe.
+#
 # ### Putting it together
 #
 # Two details remain. The pooled matrix grows as $D^2$, so `reduce=m` first projects the descriptors
@@ -304,12 +366,12 @@ for slope in torch.autograd.grad(objective, [theta, bias]):
 # root was made for rectified channels, each of which detects something. A principal axis has no
 # such meaning, and its entries lie on both sides of zero, where a root enlarges noise most. So
 # after the matrix root we leave it out (`signed_root=False`). We call the sum of these choices
-# `auto`. On a CNN, which has no token, it does without the two options that use one.
+# `auto`. On a CNN, which has no token, it does without the options that use one.
 
 # %%
 modern, rooted = [], {}
 for name in backbones:
-    rooted[name] = {"backbone": name, "image_size": study.settings.image_size or 448, **own}
+    rooted[name] = {"backbone": name, "image_size": study.settings.image_size or 224, **own}
     modern.append(study.run("probe", **rooted[name]))
     modern.append(study.run("auto", reduce=width, **rooted[name]))
 
@@ -352,8 +414,7 @@ study.show(standings.over_the_probe(comparisons.gains(pd.DataFrame(modern)), liv
 #
 # ## What `auto` stands for
 #
-# `companion.fit(data)` uses the method `auto`. It searches for nothing: it is one fixed recipe, and
-# a saved model records what it stood for. Here it is, read from the package. If you change a
+# `companion.fit(data)` uses the method `auto`. Here it is, read from the package. If you change a
 # setting for your own images, choose it on `data.validation()` as above.
 
 # %%
@@ -422,15 +483,19 @@ faint = torch.tensor([1, 1e-10], dtype=torch.float64).diag()
 assert_close(nn.matrix_sqrt(faint, steps=5)[1, 1].item() / 1e-10, 1.5**5, rtol=1e-6, atol=0)
 
 # %% [markdown]
-# **3.** Under `token_attention`, how much larger than another can one place's weight be? Can the
-# weights ever remove a place, as Eq. 5's can?
+# **3.** Shrink a bird to half its size, and put it in one corner of a grey picture. Predict the
+# region of the second look, and then see it with `twice.explain`.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
-# A cosine lies between −1 and 1, so the ratio is at most exp(2β), and no weight is ever zero. The
-# bound is reached by one descriptor along the token and one against it.
-along, against = nn.token_attention(torch.stack([q, -q])[None], q[None], beta)[0]
-assert_close((along / against).log().item(), 2.0 * beta)
+# The region follows the bird into its corner, so the second look sees it much as before.
+small = views[0].resize((vit.size // 2,) * 2)
+corner = views[0].point(lambda _: 128)
+corner.paste(small)
+seen = twice.explain(corner)
+figure = plots.gallery([corner])
+plots.outline(figure.axes[0], seen.region)
+study.show(figure, "10_corner")
 
 # %% [markdown]
 # ## References

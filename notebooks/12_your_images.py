@@ -13,12 +13,13 @@
 #
 # You have a folder of moths, fabrics or faulty welds. You want a model that names them, an honest
 # figure for how often it is right, and some idea of why it is sometimes wrong. This chapter does
-# that job from the folder to an exported model.
+# that job from the folder to labels for new photographs.
 #
-# **To use your own images,** set `dataset` below to the path of a folder or a CSV, and `output` to
-# a folder that will keep the model and its report. If `dataset` is the name of one of the book's
-# datasets instead, the chapter copies a few of its classes into a folder, and treats that as yours.
-# By default they are the synthetic specimens, which show the steps and prove nothing.
+# **To use your own images,** set `dataset` below to the path of a folder or a CSV, `unlabelled` to
+# a folder of photographs to label, and `output` to a folder for the model and its report. If
+# `dataset` is the name of one of the book's datasets instead, the chapter copies a few of its
+# classes into a folder, and treats that as yours. By default they are the synthetic specimens,
+# which show the steps and prove nothing.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -35,26 +36,29 @@ device = None
 seed = None
 output = None
 candidates = ["gap", "lrbp", "auto"]  # the methods to choose among
+unlabelled = None  # a folder of new photographs
 
 # %% tags=["set-up"]
 import shutil
 import tempfile
+from copy import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
-import torch
-from torch.testing import assert_close
+import skimage.data
+from PIL import Image
 
 import companion
 from companion import book, results
 from companion.book.figures import plots
 from companion.book.figures.diagrams import Block, pipeline
-from companion.book.report import assess
+from companion.book.report import assess, evaluate
 from companion.datasets import NAMES
 from companion.datasets.images import read_view
 from companion.methods.spec import specify
-from companion.model.explain import as_pixels
+from companion.system.cache import cache_dir
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -207,76 +211,143 @@ study.show(report.mistakes_figure(), "12_mistakes")
 # Whatever you change after seeing these images has been chosen on them. Compare it on the
 # validation split, and keep fresh images for the final figure.
 #
-# ## Save, load, predict
+# ### Which answers can I trust?
 #
-# A saved model is one file. It holds the backbone, the head, the class names and the way images are
-# resized, so it needs neither the training images nor the internet. Beside it goes the report, as
-# one page that you can send to someone, with its tables as CSV. The page contains the test images
-# of its worst mistakes.
-
-# %%
-kept = study.settings.output or Path(scratch.name)
-file = kept / "12_model.safetensors"
-model.save(file)
-page = report.write(kept / "12_model-report")
-print(f"The file has {file.stat().st_size / 1e6:.0f} MB, {model.head.megabytes:.2f} in the head.")
-print("The report has", ", ".join(sorted(path.name for path in page.parent.iterdir())))
-
-# %% [markdown]
-# `predict` takes files or folders. The loaded model must answer as the one in memory does.
-
-# %%
-paths = data.test.groupby("target").head(1)["path"].head(4)
-answers = companion.load(file, study.settings.device).predict(paths, top=2)
-pd.testing.assert_frame_equal(answers, model.predict(paths, top=2), atol=1e-3)
-answers.assign(path=["/".join(Path(path).parts[-2:]) for path in answers["path"]]).round(2)
-
-# %% [markdown]
 # A classifier's raw scores $f_c$ are not probabilities, least of all those of the support vector
 # machine ([chapter 5](05_bilinear_svm.ipynb)) with which most methods end. The model reports
 # $\operatorname{softmax}_c(f_c / T)$, where the **temperature** $T$ is the one number under which
-# the true labels of some held-out images are most likely (Guo et al., 2017). It changes the
-# confidence and never the ranking.
+# the true labels of some held-out training images are most likely (Guo et al., 2017). It changes
+# the confidence and never the ranking.
 #
-# Those images are your `val` split, if you have one. Otherwise they are about a fifth of the
-# training images, or fewer of a large set, which the model first does without and then learns
-# too. The probabilities sum to one over *your* classes:
-# shown a teapot, the model will still name a moth.
-#
-# ## Export
-#
-# The model is an ordinary module from square RGB images, with values from 0 to 255, to the logits
-# $f_c / T$. So `torch.export` can turn it into a program that runs without this package.
+# So you can accept the answers above some probability, and check the rest by hand. Each row gives
+# the share of the images that such a rule keeps, and how often the model is right on them.
 
 # %%
-portable = companion.load(file, "cpu", "float32")
-size, resize = portable.backbone.size, portable.spec.resize
-pixels = torch.cat([as_pixels(portable, read_view(path, None, size, resize)) for path in paths])
-any_batch = {"pixels": {0: torch.export.Dim.DYNAMIC}}
-program = torch.export.export(portable, (pixels,), dynamic_shapes=any_batch)
-exported = program.module()
-assert_close(exported(pixels[:1]), portable(pixels[:1]), atol=1e-3, rtol=1e-3)
+book.in_percent(report.thresholds().set_index("threshold"), "kept")
 
 # %% [markdown]
-# `torch.export.save(program, "moths.pt2")` writes it to a file. The program holds no class names,
-# which are `model.classes`, and it leaves decoding and resizing to you.
+# ### Are my labels right?
 #
+# The report also lists each training image for which the *other* training images speak against its
+# label. To see that work, we give one image the label of the next class on purpose.
+
+# %%
+table, victim = data.table.copy(), data.table.index[data.table["split"] == "train"][0]
+wrong = (table.loc[victim, "target"] + 1) % len(data.classes)
+table.loc[victim, ["label", "target"]] = data.classes[wrong], wrong
+doubtful = assess(model, replace(data, table=table)).doubtful
+planted = doubtful["path"] == table.loc[victim, "path"]
+print(f"{len(doubtful)} of {len(data.train)} training labels look wrong.")
+doubtful.assign(planted=planted).drop(columns="path").head().round(2)
+
+# %% [markdown]
+# ## Use every image, and save
+#
+# The test images have given their figure, so they may now teach. `data.unsplit()` trains on all of
+# them. Keep quoting the figure above: this last model has nothing left to be scored on.
+#
+# A saved model is one file. It holds the backbone, the head, the class names and the way images are
+# resized, so it needs neither the training images nor the internet. Beside it goes the report: one
+# page that you can send to someone, with its tables as CSV and its figures as PDF. The page
+# contains some of your images.
+
+# %%
+final = study.fit(ranked["method"].iloc[0], data.unsplit(), recipe="default")
+kept = study.settings.output or cache_dir() / "saved" / data.name
+final.save(file := kept / "12_model.safetensors")
+print(f"The model, {file.stat().st_size / 1e6:.0f} MB: {file}")
+print(f"The report: {report.write(kept / '12_model-report')}")
+
+# %% [markdown]
+# Both outlast this notebook's kernel. When you have labelled more photographs, `evaluate` scores a
+# saved model on them. It leaves out, and says so, any class that the model lacks and any image that
+# it was trained on. Here the first model meets the whole folder, and knows its own training images.
+
+# %%
+everything = replace(data, table=data.table.assign(split="test"))
+scored = evaluate(model, everything)
+print(*scored.remarks, scored.headline, sep="\n")
+
+# %% [markdown]
+# ## Take it elsewhere
+#
+# `export` writes one ONNX file, which runs without PyTorch or this package. It carries the class
+# names and the input's size, and [the manual](../docs/your-images.md#export) has the few lines that
+# label a photograph with it. A model whose `method` is `auto` or `bilinear` can first be made far
+# smaller by `model.compress(data)` ([chapter 8](08_codecomposition.ipynb)).
+
+# %%
+final.export(exported := file.with_suffix(".onnx"))
+{entry.key: entry.value for entry in onnx.load(exported).metadata_props}
+
+# %% [markdown]
+# ## Label new photographs
+#
+# This is what the model is for, and it needs only the file. `predict` takes files, folders, PIL
+# images or a DataFrame with a column `path`. Without a folder of yours we make a few new pictures:
+# three of ours slightly turned, a rocket, and a file that was cut off in copying.
+
+# %%
+if unlabelled is None:
+    (unlabelled := Path(scratch.name, "new")).mkdir(exist_ok=True)
+    for number, view in enumerate(views[:3]):
+        view.rotate(8, Image.Resampling.BICUBIC).crop((14, 14, 210, 210)).save(
+            unlabelled / f"{number}.jpg"
+        )
+    Image.fromarray(skimage.data.rocket()).save(unlabelled / "rocket.jpg")
+    (unlabelled / "torn.jpg").write_bytes((unlabelled / "0.jpg").read_bytes()[:2000])
+
+loaded = companion.load(file, study.settings.device)
+answers = loaded.predict(unlabelled, skip_unreadable=True)
+results.write_table(answers, kept / "12_labels.csv")
+print(f"All {len(answers)} rows: {kept / '12_labels.csv'}")
+causes = answers["error"].str.rpartition(": ")[2]
+answers.assign(path=[Path(path).name for path in answers["path"]], error=causes).head(10).round(2)
+
+# %%
+shown = answers.dropna(subset="label").head(6)
+pictures = [read_view(path, None, 224, "squash") for path in shown["path"]]
+titles = [
+    f"{row.label}\n{row.probability:.0%}" + ", unfamiliar" * bool(row.unfamiliar)
+    for row in shown.itertuples()
+]
+study.show(plots.gallery(pictures, titles), "12_labels")
+
+# %% [markdown]
+# The rocket gets one of our labels, because the probabilities sum to one over *our* classes. What
+# gives it away is the column `unfamiliar`: the image lies further from every training image than 19
+# in 20 new images of these classes do. The torn file stops nothing, and gets its cause.
+#
+# `embed` gives each image's pooled vector at unit length, so an inner product measures likeness.
+# That is all that a search needs. Here is the training image nearest to each new one.
+
+# %%
+known = data.train.groupby("target").head(10)
+likeness = loaded.embed(shown) @ loaded.embed(known).T
+nearest = [read_view(path, None, 224, "squash") for path in known["path"].iloc[likeness.argmax(1)]]
+study.show(plots.gallery(nearest, [f"likeness {v:.2f}" for v in likeness.max(1)]), "12_nearest")
+
+# %% [markdown]
 # ## The same job from a shell
 #
 # ```bash
-# companion fit moths --output moths.safetensors
-# companion predict moths.safetensors new-photos --top 3 --output labels.csv --overlays maps
+# companion fit moths --output moths.safetensors --final
+# companion predict moths.safetensors new-photos --skip-unreadable --output labels.csv
+# companion evaluate moths.safetensors more-moths --output more-report
+# companion embed moths.safetensors new-photos --output vectors.npz
+# companion export moths.safetensors --output moths.onnx
 # ```
 #
-# The first trains `auto`, resumes if it was interrupted, and writes `moths-report/index.html`. See
-# [the commands](../docs/commands.md) for the options.
+# The first trains `auto`, resumes if it was interrupted, and writes `moths-report/index.html`. To
+# compare methods for a paper of your own, `companion sweep` ends with means, intervals and paired
+# differences over seeds. See [the commands](../docs/commands.md).
 #
 # ## What we learned
 #
 # - Split by whatever must be new at test time, which may be the individual and not the file.
 # - Choose on validation images, and score the test images once.
 # - The weakest classes and the surest mistakes say more about the next step than the accuracy does.
-# - One file holds the model, and its probabilities compare only the classes that it knows.
+# - A probability compares only the classes that the model knows. Look at `unfamiliar` too.
 #
 # ## Exercises
 #
@@ -306,15 +377,20 @@ assert 0.87 < first[winners].mean() < 0.89
 assert 0.79 < fresh[winners].mean() < 0.81
 
 # %% [markdown]
-# **3.** `predict` averages the scores of an image and its mirror, and the exported program does
-# not. Get the probabilities of `portable.predict` from `exported`.
+# **3.** Blur a photograph more and more. Which do you expect to warn you first, a falling
+# `probability` or `unfamiliar`? Try it: `predict` takes PIL images.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
-# Average the logits, then take the softmax. The temperature is already inside the program.
-logits = (exported(pixels) + exported(pixels.flip(-1))) / 2
-expected = portable.predict(paths)["probability"]
-np.testing.assert_allclose(logits.softmax(1).amax(1), expected, atol=0.01)
+# The probability need not fall at all, since some class always suits a smear best. The distance to
+# the training images is the safer sign.
+widths = [224, 56, 28, 14, 4]
+blurred = [views[0].resize((width, width)) for width in widths]
+nearness = (loaded.embed(blurred) @ loaded.embed(known).T).max(1)
+assert nearness[-1] < nearness[0]
+loaded.predict(blurred).assign(likeness=nearness).drop(columns="path").set_axis(
+    pd.Index(widths, name="pixels a side")
+).round(2)
 
 # %% [markdown]
 # ## References

@@ -24,3 +24,20 @@ jobs:
           key: weights-${{ hashFiles('companion/features/backbones.py') }}
           restore-keys: weights-
       - run: .ci/run
+
+  elsewhere:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    env:
+      OMP_NUM_THREADS: 1
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version-file: .python-version
+      - run: python -m pip install --editable ".[test]"
+      - run: python -m pytest --numprocesses 2 --dist loadfile --ignore tests/test_setup.py

@@ -30,6 +30,7 @@ def desk(tmp_path, monkeypatch, weave):
     """A folder with the manual's moths and photographs, where every fit is a small one."""
     monkeypatch.chdir(tmp_path)
     weave(tmp_path / "moths", [6, 6, 6])
+    monkeypatch.setattr("companion.model.compress.STEPS", 4)
     weave(tmp_path / "new-photos", [1, 1], seed=1)
     Path("new-photos/weave 0/1-0.png").copy("one-more.jpg")
     fit, load = companion.fit, companion.load_dataset

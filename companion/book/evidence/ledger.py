@@ -280,7 +280,19 @@ CLAIMS: dict[str, tuple[str, Callable[[Setting], Finding]]] = {
     "LRBP matches bilinear": ("points", _duel("kong", "Table 2", "lrbp", "bilinear", beats=False)),
     "LRBP is a hundredth of its size": ("times", _smaller),
 }
-COLUMNS = ["setting", "claim", "unit", "published", "ours", "low", "high", "seeds", "verdict"]
+NAKKAS = 5  # the first so many claims; the rest are Kong's
+COLUMNS = [
+    "setting",
+    "paper",
+    "claim",
+    "unit",
+    "published",
+    "ours",
+    "low",
+    "high",
+    "seeds",
+    "verdict",
+]
 
 
 def ledger(setting: Setting) -> pd.DataFrame:
@@ -289,4 +301,5 @@ def ledger(setting: Setting) -> pd.DataFrame:
         {"setting": setting.name, "claim": claim, "unit": unit} | test(setting)
         for claim, (unit, test) in CLAIMS.items()
     ]
-    return pd.DataFrame(rows, columns=COLUMNS)
+    papers = ["Nakka & Salzmann"] * NAKKAS + ["Kong & Fowlkes"] * (len(rows) - NAKKAS)
+    return pd.DataFrame(rows, columns=COLUMNS).assign(paper=papers)

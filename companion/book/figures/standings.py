@@ -1,6 +1,7 @@
 """The figures of chapters 10 and 11, which set runs beside each other."""
 
 from collections.abc import Mapping
+from textwrap import fill
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -55,18 +56,21 @@ def sizes(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
 
 
 def verdicts(rows: pd.DataFrame) -> Figure:
-    """Ledgers at a glance: a row for each claim, and a column for each setting."""
-    claims, names = pd.Index(rows["claim"].unique()), pd.Index(rows["setting"].unique())
-    size = min(9, 3.4 + 1.5 * len(names)), 1 + 0.27 * len(claims)
-    figure, ax = plt.subplots(figsize=size)
-    text = min(8, 45 / len(names))
-    x, y = names.get_indexer(rows["setting"]), claims.get_indexer(rows["claim"])
+    """Ledgers at a glance: a row for each claim, under its paper, and a column for each setting."""
+    papers = rows.groupby("paper", sort=False)["claim"].unique()
+    lines = pd.Index([line for paper, claims in papers.items() for line in (paper, *claims)])
+    names, rows = pd.Index(rows["setting"].unique()), rows[rows["verdict"] != "not run"]
+    figure, ax = plt.subplots(figsize=(min(9, 3.4 + 1.5 * len(names)), 1.2 + 0.3 * len(lines)))
+    x, y = names.get_indexer(rows["setting"]), lines.get_indexer(rows["claim"])
     ax.barh(y, 0.96, 0.9, x - 0.48, color=[TINTS.get(v, "#F2F2F2") for v in rows["verdict"]])
     for place, verdict in zip(np.column_stack([x, y]), rows["verdict"], strict=True):
-        ax.text(place[0], place[1], verdict, ha="center", va="center", fontsize=text)
-    ax.set_xticks(range(len(names)), [name.replace(", ", ",\n") for name in names], fontsize=text)
-    ax.set_yticks(range(len(claims)), claims)
-    ax.set(xlim=(-0.5, len(names) - 0.5), ylim=(len(claims) - 0.5, -0.5))
+        ax.text(place[0], place[1], verdict, ha="center", va="center", fontsize=7.5)
+    heads = ["\n".join(fill(part, 11) for part in name.split(", ")) for name in names]
+    ax.set_xticks(range(len(names)), heads, fontsize=7.5)
+    ax.set_yticks(range(len(lines)), lines, fontsize=8)
+    for label in ax.get_yticklabels():
+        label.set_fontweight("bold" if label.get_text() in papers else "normal")
+    ax.set(xlim=(-0.5, len(names) - 0.5), ylim=(len(lines) - 0.5, -0.5))
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
     figure.suptitle("Which claims hold?")
