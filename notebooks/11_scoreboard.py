@@ -65,7 +65,8 @@ averages = ["gap", "att-gap", "netvlad", "att-netvlad"]
 kong = ["fc", "fisher", "bilinear", "maclaurin", "sketch", "lrbp"]
 methods = dict.fromkeys(nakka + averages + kong)
 has_fc = "vgg" in study.settings.backbone  # the two FC baselines are VGG's own layers
-runs = [study.run(method) for method in methods if has_fc or not method.startswith("fc")]
+own = {"lrbp": {"loss": "hinge"}}  # the paper's loss, and with it the paper's normalisation
+runs = [study.run(m, **own.get(m, {})) for m in methods if has_fc or not m.startswith("fc")]
 
 # The paper's Table 4 has a shorter schedule than its other tables.
 short = study.settings.epochs or ledger.TABLE_4_EPOCHS

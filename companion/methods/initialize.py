@@ -15,6 +15,7 @@ from companion.nn import (
     as_descriptors,
     signed_sqrt,
 )
+from companion.nn.lowrank import ROOTED
 from companion.system.errors import InputError
 
 
@@ -51,7 +52,7 @@ def initialize[Layer: nn.Module](layer: Layer, descriptors: Tensor, seed: int = 
             case FisherVector():
                 layer.start(*_mixture(_at_least(sample, max(2, layer.words)), layer.words, seed))
             case LowRankBilinear(projection=Tensor(shape=(_, width))):
-                seen = signed_sqrt(sample) if layer.normalize == "descriptors" else sample
+                seen = signed_sqrt(sample) if layer.normalize in ROOTED else sample
                 layer.start(principal_axes(seen, width))
             case AttentionMaps():
                 # A random class-agnostic map has patches of both signs, and training may never

@@ -133,9 +133,9 @@ class Compact(Options):
 class LowRank(Options):
     rank: Count = 8
     projection: Count | None = 100
-    normalize: Literal["pooled", "descriptors", "none", "matrix", "full"] = "pooled"
-    loss: Literal["hinge", "softmax"] = "hinge"
-    penalty: NonNegative = 1e-4  # Kong's λ
+    normalize: Literal["pooled", "descriptors", "none", "matrix"] = "matrix"
+    loss: Literal["hinge", "softmax", "smoothed"] = "smoothed"
+    penalty: NonNegative = 1e-6  # Kong's λ
 
 
 def extended(base: type[Options], values: Mapping[str, Any]) -> Options:

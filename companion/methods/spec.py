@@ -11,7 +11,7 @@ from companion.methods.table import METHODS, Method, default_options, method_nam
 from companion.system.errors import InputError, unknown
 
 SETTINGS = "backbone", "image_size", "resize", "tune", "recipe", "epochs", "seed"
-FEW_CLASSES = 50  # up to which LRBP has its row's penalty
+KONG_PENALTY, FEW_CLASSES = 1e-4, 50  # with the paper's losses, for up to so many classes
 PAPER_TUNES = {"nakka": "last-block", "kong": "all"}
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 224}
 AUTO_OPTIONS = {
@@ -94,10 +94,13 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     elif method == "fc":
         settings["image_size"] = 224
     options = default_options(method := settings["method"])
-    if isinstance(options, LowRank) and (classes := len(data.classes)) > FEW_CLASSES:
-        # A class's own images are 1 / C of the mean loss, while its penalty stays whole: with many
-        # classes the penalty wins, and every score sinks to −1. The square is empirical.
-        defaults["penalty"] = float(f"{options.penalty * (FEW_CLASSES / classes) ** 2:.2g}")
+    if isinstance(options, LowRank):
+        defaults |= {"loss": "hinge"} if chosen.get("recipe") == "paper" else {}
+        if (defaults | given).get("loss", options.loss) != "smoothed":
+            # A class's own images are 1 / C of the mean hinge, while its penalty stays whole: with
+            # many classes the penalty wins, and every score sinks to −1. The square is empirical.
+            penalty = KONG_PENALTY * min(1, FEW_CLASSES / len(data.classes)) ** 2
+            defaults |= {"normalize": "pooled", "penalty": float(f"{penalty:.2g}")}
     if chosen.get("recipe") == "paper":
         paper = METHODS[method.removeprefix("att-")].paper
         settings["tune"] = PAPER_TUNES[paper]
@@ -116,5 +119,9 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
 
 def departures(data: Dataset, method: str = "auto", **given: Any) -> dict[str, Any]:
     """Those options in `given` that are not what the method would have taken anyway."""
-    usual = specify(data, method, **{name: given.get(name) for name in SETTINGS}).options
+    settings = {name: given.get(name) for name in SETTINGS}
+    losses = {name: given[name] for name in ("loss", "svm_loss") if name in given}
+    plain = specify(data, method, **settings).options
+    # Other defaults follow from the loss.
+    usual = {**specify(data, method, **settings, **losses).options} | {k: plain[k] for k in losses}
     return {k: v for k, v in specify(data, method, **given).options.items() if v != usual[k]}

@@ -10,7 +10,8 @@ from companion.nn.second_order import gram, matrix_sqrt
 
 PROJECTION = 100
 PER_PLACE = ("descriptors", "none")  # these leave the pooled matrix as it is
-NORMALIZATIONS = ("pooled", "descriptors", "none", "matrix", "full")
+ROOTED = ("descriptors", "matrix")  # these take the signed root of x
+NORMALIZATIONS = ("pooled", "descriptors", "none", "matrix")
 
 
 class LowRankBilinear(nn.Module):
@@ -21,6 +22,7 @@ class LowRankBilinear(nn.Module):
 
     `normalize` picks from Sec. 5.1: "pooled" takes the signed root and L2 of the pooled m × m
     matrix, which only form II has; "descriptors" takes the signed root of x; "none" does neither.
+    "matrix" is ours: the signed root of x, then the matrix root and L2 of the pooled matrix.
     The paper sums over locations; the weighted mean here keeps scores alike at any image size.
     """
 
@@ -85,10 +87,6 @@ class LowRankBilinear(nn.Module):
 
     def pool(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """Z = Σᵢ wᵢ Pᵀxᵢ xᵢᵀP, normalised as the layer is: [B, m * m], in at least float32."""
-        if self.normalize == "full":
-            whole = gram(as_descriptors(x, self.dim), weights)
-            whole, axes = root_normalize(whole.flatten(1)).view_as(whole), self.projection
-            return (whole if axes is None else matmul(matmul(whole, axes).mT, axes)).flatten(1)
         pooled = gram(self._project(x), weights)
         if self.normalize == "matrix":
             return unit(matrix_sqrt(pooled).flatten(1))
@@ -111,7 +109,7 @@ class LowRankBilinear(nn.Module):
 
     def _project(self, x: Tensor) -> Tensor:
         x = as_descriptors(x, self.dim)
-        x = narrow(signed_sqrt(x) if self.normalize == "descriptors" else x)
+        x = narrow(signed_sqrt(x) if self.normalize in ROOTED else x)
         return x if self.projection is None else matmul(x, self.projection)
 
 

@@ -21,11 +21,11 @@ def set_aside(train: pd.DataFrame, seed: int) -> NDArray[np.bool_]:
 def last_calibrated(stages: list[Stage]) -> int:
     """The stage whose temperature holds for the finished model, or −1 if there is none.
 
-    A margin fixes the scale of the scores, so an earlier temperature outlasts a last stage that has
-    one. Under a softmax they keep growing.
+    A margin or smoothed labels fix the scale of the scores, so an earlier temperature outlasts a
+    last stage that has either. Under a plain softmax they keep growing.
     """
     last = stages[-1]
-    if last.calibrate or last.solver == "svm" or last.loss == "hinge":
+    if last.calibrate or last.solver == "svm" or last.loss in ("hinge", "smoothed"):
         return max((i for i, stage in enumerate(stages) if stage.calibrate), default=-1)
     return -1
 

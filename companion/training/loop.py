@@ -1,5 +1,7 @@
 """The gradient loop: one stage, an epoch at a time, wherever its batches come from."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ from companion.system.progress import progress
 from companion.training.recipes import Stage
 
 PLAIN = (0.0, 1.0, 0.0, 0.0)  # an image's four draws (flip, side, x, y) that leave it as it is
+LOSSES: dict = {"hinge": frobenius_hinge, "smoothed": partial(F.cross_entropy, label_smoothing=0.1)}
 
 
 def augment(pixels: Tensor, draws: Tensor) -> Tensor:
@@ -70,8 +73,7 @@ class Objective:
         """The mean objective of some images (Nakka Eq 7, Kong Eq 9), and how many were right."""
         pooling, options = self.model.head.pooling, self.model.spec.options
         scores, logits = self.scores(start)
-        criterion = frobenius_hinge if self.stage.loss == "hinge" else F.cross_entropy
-        loss = criterion(scores, targets)
+        loss = LOSSES.get(self.stage.loss, F.cross_entropy)(scores, targets)
         if logits is not None:
             loss = loss + options["attention_weight"] * F.cross_entropy(logits, targets)
         if isinstance(pooling, LowRankBilinear) and self.stage.loss != "attention":

@@ -22,7 +22,7 @@ class Stage:
     solver: str  # "adam", "sgd" or "svm"
     rates: dict[str, float]  # what trains: "backbone", "attention", "pooling", "classifier"
     epochs: int = 1
-    loss: str = "softmax"  # or "hinge", or "attention" for Nakka's Eq 4 alone
+    loss: str = "softmax"  # "smoothed", "hinge", or "attention" for Nakka's Eq 4 alone
     batch: int = 32
     weight_decay: float = 0.0
     epsilon: float = 1e-8
@@ -76,9 +76,11 @@ def _default(spec: Spec, width: int, images: int, pooling_learns: bool) -> list[
     if tuned or spec.row.classifies:  # a random classifier's gradients would undo a good start
         found.append(alone)
     below = backbone | ({"attention": 2e-3} if spec.attends else {})
-    if spec.row.rate != 0 and (pooling_learns or spec.row.classifies):
+    # Under the matrix root, a projection that learns scores lower on held-out images than PCA's.
+    fixed = spec.row.rate == 0 or spec.options.get("normalize") == "matrix"
+    if not fixed and (pooling_learns or spec.row.classifies):
         below["pooling"] = spec.row.rate or POOLING_RATE
-    if below:
+    if below or spec.row.classifies:
         rates, loss = _classifier_rate(spec, width) | below, spec.options.get("loss", "softmax")
         found.append(Stage("joint", "adam", rates, epochs - early, loss))
     # A tuned backbone has seen every image by then, so the earlier temperature stands.

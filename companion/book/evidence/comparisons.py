@@ -64,7 +64,9 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
             continue
         others = rows.drop(probes.index).sort_values("accuracy")
         if backbone == BACKBONES["vgg16"]:
-            others = others[others["name"].str.fullmatch("(att-)?(bilinear.*|lrbp)|auto.*")]
+            others = others[
+                others["name"].str.fullmatch("(att-)?(bilinear.*|lrbp(, loss=hinge)?)|auto.*")
+            ]
         probe = results.unpack(probes["correct"].iloc[-1])
         found += [
             {"backbone": f"{short.get(backbone, backbone)}, {size} px"}
@@ -79,6 +81,7 @@ def contenders(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The frozen runs of the papers' methods, and of `auto` and its probe, each under a title."""
     methods = "gap", "attention", "netvlad", "att-netvlad", "fisher", "bilinear", "sketch", "lrbp"
     papers = pd.concat([records.select(table, method).tail(1) for method in methods])
+    papers = pd.concat([papers, table[table["name"] == "lrbp, loss=hinge"].head(1)])
     modern = gains(table[table["backbone"] == BACKBONES["dinov2"]])
     modern = modern[modern["name"].str.match("probe|auto")]
     return {

@@ -44,9 +44,11 @@ class Setting:
 
     def select(self, method: str, **options: Any) -> pd.DataFrame:
         """The method's row for each seed, at its default options but for `options`."""
-        free = dict.fromkeys(("backbone", "tune", "recipe", "epochs", "seed"), ...)
+        free: dict[str, Any] = dict.fromkeys(("backbone", "tune", "recipe", "epochs", "seed"), ...)
         if self.rows["tune"].iloc[0] != "head":  # a tuned run may have chosen its own rate
             free["backbone_rate"] = ...
+        if method == "lrbp":  # the paper's, and not the package's default
+            free["loss"] = "hinge"
         return records.select(self.rows, method, **free | options).drop_duplicates(
             "seed", keep="last"
         )
