@@ -49,6 +49,7 @@ def start(small: Network, full: Network) -> None:
     small.load_state_dict({name: state[name] for name in small.state_dict()})
 
 
+@torch.enable_grad()
 def distil(small: Network, full: Network, data: Dataset) -> None:
     """Fit the factors to the full model's probabilities. The projection stays: it would overfit."""
     features, layer, classify = full.cached(data.train), small.head.pooling, small.head.classify

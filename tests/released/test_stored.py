@@ -71,7 +71,7 @@ def test_a_checkpoint_resumes_and_ends_where_its_release_did(answers, monkeypatc
     epoch, ran = Descent.epoch, []
     monkeypatch.setattr(Descent, "epoch", lambda *given: ran.append(given[1]) or epoch(*given))
     data = companion.load_dataset("images")
-    model = companion.fit(data, "lrbp", checkpoints="checkpoints", **write.RESUMED)
+    model = companion.fit(data, "lrbp", checkpoints="checkpoints", loss="hinge", **write.RESUMED)
     assert ran == [1, 2]
     assert len(model.history) == write.STOP + 2
     with torch.no_grad():
@@ -82,7 +82,7 @@ def test_a_sweep_finds_its_rows_and_keeps_them_whole(answers):
     before = results.read_results(Path("sweep/results.csv"))
     for row in before.to_dict("records"):
         assert results.unpack(row["correct"]).mean() == row["accuracy"]
-    done = CliRunner().invoke(main, [*write.SWEEP.split(), "--method", "sketch"])
+    done = CliRunner().invoke(main, [*write.SWEEP.split(), "--method", "sketch", "--loss", "hinge"])
     assert done.exit_code == 0, done.output
     after = results.read_results(Path("sweep/results.csv"))
     assert after["method"].tolist() == ["gap", "lrbp", "sketch"]

@@ -9,6 +9,8 @@ from companion.book.evidence import ledger, records
 from companion.datasets import Dataset
 from companion.features.backbones import BACKBONES
 
+SECOND_ORDER = "(att-)?(bilinear.*|lrbp(, loss=hinge)?)|auto.*"  # the names of chapter 10's runs
+
 
 def _recorded_runs(methods: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
     for setting in ledger.recorded():
@@ -64,9 +66,7 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
             continue
         others = rows.drop(probes.index).sort_values("accuracy")
         if backbone == BACKBONES["vgg16"]:
-            others = others[
-                others["name"].str.fullmatch("(att-)?(bilinear.*|lrbp(, loss=hinge)?)|auto.*")
-            ]
+            others = others[others["name"].str.fullmatch(SECOND_ORDER)]
         probe = results.unpack(probes["correct"].iloc[-1])
         found += [
             {"backbone": f"{short.get(backbone, backbone)}, {size} px"}
