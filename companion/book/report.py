@@ -180,7 +180,11 @@ class Report:
                 "confusion": self.confusion_figure(),
                 "mistakes": self._mistakes(explained[:5]),
             }
-            figures["curves"] = plots.learning_curves(self.model.history, self.model.name)
+            epochs = self.model.history.query("stage != 'svm'")  # which is solved in one step
+            if len(epochs) > 1:
+                figures["curves"] = plots.learning_curves(epochs, self.model.name)
+            else:
+                (folder / "curves.pdf").unlink(missing_ok=True)  # an earlier model's
             for name, figure in figures.items():
                 with writing(folder / f"{name}.pdf") as scratch:
                     theme.print_pdf(figure, scratch)
@@ -213,7 +217,12 @@ class Report:
 
 
 def assess(model: Model, data: Dataset) -> Report:
-    """Run a model on `data.test`, averaging each image with its mirror as `Model.score` does."""
+    """Run a model on `data.test`, averaging each image with its mirror as `Model.score` does.
+
+    Args:
+        model: What `fit` or `load` gave.
+        data: The dataset that it was trained on. For any other, use `evaluate`.
+    """
     targets = model.test_targets(data)
     scores = model.test_scores(data)
     chosen = scores.argmax(1).numpy()
@@ -229,6 +238,11 @@ def evaluate(model: Model, data: Dataset) -> Report:
     """`assess` on other images than the model's own dataset, as `companion evaluate` does.
 
     Classes that the model lacks and images that it was trained on are left out, and said to be.
+
+    Args:
+        model: What `fit` or `load` gave.
+        data: Its test split is scored. `load_dataset(..., for_testing=True)` puts there all the
+            images of a folder that has no split.
     """
     test, remarks = data.test, []
     if strangers := sorted(set(test["label"]) - set(model.classes)):

@@ -141,6 +141,8 @@ def test_the_page_stands_alone_and_shows_names_as_they_are(weaves, tmp_path):
     page = Page(report.write(tmp_path).read_text(encoding="utf-8"))
     assert plt.rcParams["text.parse_math"] == look["text.parse_math"]
     assert len(page.links) >= 3
+    assert model.history["stage"].tolist() == ["svm"]
+    assert "Learning curves" not in page.words and not (tmp_path / "curves.pdf").exists()
     assert all(link.startswith("data:") for link in page.links)
     assert {*AWKWARD[1:], "gap on <b>"} <= set(page.words)
     with (tmp_path / "classes.csv").open(encoding="utf-8-sig") as file:
