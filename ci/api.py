@@ -13,22 +13,22 @@ import companion
 import companion.book
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-SECTIONS = {
-    "companion": [name for name in vars(companion)["__all__"] if name != "nn"],
-    "companion.model": ["Model", "Explanation"],
-    "companion.datasets": ["Dataset"],
-    "companion.book.report": ["assess", "evaluate", "Report"],
-    "companion.results": ["accuracy", "paired", "unpack"],
-    "companion.methods": ["Method"],
-    "companion.nn": companion.nn.__all__,
-    "companion.book": vars(companion.book)["__all__"],
+SECTIONS = {  # a module: its heading, short enough for the site's contents list, and its names
+    "companion": ("Fit and load", [n for n in vars(companion)["__all__"] if n != "nn"]),
+    "companion.model": ("Models", ["Model", "Explanation"]),
+    "companion.datasets": ("Datasets", ["Dataset"]),
+    "companion.book.report": ("Reports", ["assess", "evaluate", "Report"]),
+    "companion.results": ("Intervals", ["accuracy", "paired", "unpack"]),
+    "companion.methods": ("Methods", ["Method"]),
+    "companion.nn": ("Layers", companion.nn.__all__),
+    "companion.book": ("Chapters", vars(companion.book)["__all__"]),
 }
 
 
 def call(name: str, item: Any) -> str:
     """A signature as a block of Python, with its annotations as the source has them."""
     if isinstance(item, property):
-        return f"```python\n{name}\n```\n"
+        return ""  # its heading says it all
     if inspect.isclass(item) and issubclass(item, Exception):
         return f"```python\nclass {name}({item.__mro__[1].__name__})\n```\n"
     signature = inspect.signature(item, annotation_format=Format.STRING)
@@ -55,15 +55,24 @@ def members(owner: type) -> Iterator[tuple[str, Any]]:
             yield name, member
 
 
+def link(heading: str) -> str:
+    return f"[{heading}](#{heading.lower().replace(' ', '-')})"
+
+
 def page() -> Iterator[str]:
     yield "# API\n\nEvery public name. `python ci/api.py` writes this page from the source.\n"
-    for module, names in SECTIONS.items():
-        yield f"## {module}\n\n{prose(pkgutil.resolve_name(module))}"
+    yield "| Section | Import from | Names |\n|---|---|---|\n" + "".join(
+        f"| {link(heading)} | `{module}` | {', '.join(map(link, names))} |\n"
+        for module, (heading, names) in SECTIONS.items()
+    )
+    for module, (heading, names) in SECTIONS.items():
+        yield f"## {heading}\n\n`{module}`: {prose(pkgutil.resolve_name(module))}"
         for name in names:
             item = pkgutil.resolve_name(f"{module}:{name}")
             yield from (f"### {name}\n", call(name, item), prose(item))
             for part, member in members(item) if inspect.isclass(item) else ():
-                yield from (call(f"{name}.{part}", member), prose(member))
+                whole = f"{name}.{part}"
+                yield from (f"#### {whole}\n", call(whole, member), prose(member))
 
 
 if __name__ == "__main__":

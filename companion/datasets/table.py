@@ -32,11 +32,21 @@ class Protocol:
 class Dataset:
     """Images with their classes and their split.
 
-    The columns of `table` are `path` (absolute, as text), `label` (the class's name), `target`
-    (its index in `classes`), `split` (`train`, `val` or `test`), `box` (the object's `Box`, or
-    None), `crop` (the `Box` that a model is shown, or None for the whole image) and `group` (shared
-    by the copies of a scene, or None).
-    `parts`, where a dataset has them, holds the visible ones: `path`, `part`, `x` and `y`.
+    `load_dataset` makes one.
+
+    Args:
+        name: What reports and results call it.
+        table: A row for each image, with `path` (absolute, as text), `label` (the class's name),
+            `target` (its index in `classes`), `split` (`train`, `val` or `test`), `box` (the
+            object's `Box`, or None), `crop` (the `Box` that a model is shown, or None for the
+            whole image) and `group` (shared by the copies of a scene, or None).
+        classes: The names of the classes, in the order of a model's scores.
+        boxes: Whether `crop` is the object's box.
+        metric: `per-image` counts every test image alike, and `per-class` every class.
+        parts: The visible parts, where a dataset has them: `path`, `part`, `x` and `y`.
+        held_out: The share of the training images that `validation` made the test split.
+        protocol: How it is trained on and reported.
+        leaked: The held-out images that were left out, as copies of training images.
     """
 
     name: str
@@ -45,11 +55,9 @@ class Dataset:
     boxes: bool = False
     metric: Metric = "per-image"
     parts: pd.DataFrame | None = None
-    held_out: float | None = None  # set by `validation`: the test split is training images
+    held_out: float | None = None
     protocol: Protocol = Protocol()
-    leaked: tuple[
-        str, ...
-    ] = ()  # the held-out images that were left out, as copies of trained ones
+    leaked: tuple[str, ...] = ()
 
     def _rows(self, split: str) -> pd.DataFrame:
         return self.table[self.table["split"] == split].reset_index(drop=True)

@@ -153,8 +153,14 @@ class Model(Network):
     ) -> Explanation:
         """Maps of where the model looks in an image, for the class that it predicts or `label`.
 
-        `crop` is the part of the image to show the model, as in a dataset's table. The probability
-        and the evidence both average the image and its mirror. Nothing is written to the cache.
+        The probability and the evidence both average the image and its mirror. Nothing is written
+        to the cache.
+
+        Args:
+            path: An image's file, or a PIL image.
+            crop: The part of it to show the model, as in a dataset's table: left, top, right and
+                bottom, in pixels. By default all of it.
+            label: The class whose evidence and probability to give.
         """
         return explain(self, path, crop, label)
 

@@ -51,7 +51,11 @@ CONFIG = {
     "nb_ipywidgets_js": {},  # its default loads scripts from the web
     "html_title": TITLE,
     "html_theme": "sphinx_book_theme",
-    "html_theme_options": {"use_download_button": False, "navbar_persistent": []},
+    "html_theme_options": {
+        "use_download_button": False,
+        "navbar_persistent": [],
+        "search_as_you_type": True,
+    },
     "html_context": {"default_mode": "light"},  # as the figures are
     "html_copy_source": False,
     "html_use_index": False,
@@ -74,10 +78,16 @@ def build(output: Path = Path("site"), force: bool = False) -> Path:
     from sphinx.application import Sphinx
     from sphinx.util.docutils import docutils_namespace, patch_docutils
 
+    from companion.book.publish.search import Index
+
     # myst-nb leaves working files beside the pages, so only the pages are copied out.
     with tempfile.TemporaryDirectory() as folder, patch_docutils(), docutils_namespace():
         pages, trees = Path(folder, "pages"), Path(folder, "trees")
-        Sphinx(resources(), None, pages, trees, "html", deepcopy(CONFIG), status=None).build()
+        app = Sphinx(resources(), None, pages, trees, "html", deepcopy(CONFIG), status=None)
+        index = Index()
+        app.connect("html-page-context", index.add)
+        app.build()
+        index.write(pages)
         shutil.copyfile(pages / "README.html", pages / "index.html")
         files = {output / p.relative_to(pages): p for p in pages.rglob("*") if p.is_file()}
         if not (output / "index.html").exists():  # or its styles and pictures are ours too
@@ -105,6 +115,7 @@ def contents() -> dict[str, list[str]]:
 
 def setup(app: Any) -> None:
     """Sphinx's hook: adapt files that are written for GitHub and JupyterLab as it reads them."""
+    app.set_html_assets_policy("always")  # any page may show a search result with a formula
     app.connect("source-read", _adapt_source)
     app.connect("doctree-read", _keep_equations)
 
