@@ -15,7 +15,7 @@ AFTER_TORCH = (
     "import time, torch; start = time.perf_counter(); import companion.nn; "
     "print(time.perf_counter() - start)"
 )
-# Seconds from a key's press, through the kernel, to the browser's having decoded the new picture.
+# Seconds from a key's press to the browser's having decoded the new picture.
 REDRAW = """image => { window.redrawn = new Promise(done => addEventListener('keydown', key =>
   image.addEventListener('load', () => image.decode().then(
     () => done((performance.now() - key.timeStamp) / 1000)), {once: true}),
@@ -36,15 +36,16 @@ def _redraws() -> list[float]:
     """Twenty moves of chapter 5's rank slider."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        browser.jupyterlab(Path(folder), COMPANION_PROFILE="tiny") as lab,
+        browser.jupyterlab(Path(folder)) as lab,
         sync_playwright() as playwright,
     ):
         page, times = playwright.chromium.launch(executable_path=browser.CHROMIUM).new_page(), []
-        browser.run_chapter(page, lab, 5)
+        browser.open_notebook(page, lab, "05_bilinear_svm")
+        browser.scroll_to_slider(page)
         figure = page.locator(browser.SLIDERS).first
         for key in ["ArrowLeft", "ArrowRight"] * 10:
             figure.locator("img").evaluate(REDRAW)
-            figure.locator(".noUi-handle").first.press(key)
+            figure.locator("input").first.press(key)
             times.append(page.evaluate("window.redrawn"))
             page.wait_for_timeout(300)
         return times

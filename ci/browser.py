@@ -13,11 +13,9 @@ from pathlib import Path
 
 from playwright.sync_api import Page
 
-from companion.book.publish import chapters
-
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
-SLIDERS = ".widget-vbox:has(.widget-slider)"
+SLIDERS = ".companion-slider"
 
 
 @contextmanager
@@ -25,7 +23,6 @@ def jupyterlab(folder: Path, **variables: str) -> Iterator[tuple[str, str]]:
     """The address and token of a server on a copy of the book, with settings of its own."""
     environment = os.environ | variables | {"JUPYTER_TOKEN": secrets.token_hex()}
     environment |= {f"JUPYTER_{k}_DIR": str(folder / k) for k in ("CONFIG", "DATA", "RUNTIME")}
-    start = "import sys, pathlib, companion.book.running as r; r.lab(pathlib.Path(), sys.argv[1:])"
     options = [
         "--no-browser",
         "--allow-root",
@@ -37,7 +34,7 @@ def jupyterlab(folder: Path, **variables: str) -> Iterator[tuple[str, str]]:
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
-    command = [sys.executable, "-c", start, *options]
+    command = [sys.executable, "-m", "companion", "lab", "--folder", "book", *options]
     with subprocess.Popen(command, cwd=folder, env=environment) as server:
         try:
             deadline = time.monotonic() + 120
@@ -51,18 +48,20 @@ def jupyterlab(folder: Path, **variables: str) -> Iterator[tuple[str, str]]:
             server.terminate()
 
 
-def run_chapter(page: Page, lab: tuple[str, str], number: int) -> list[str]:
-    """Open a chapter, run all its cells, and give the errors that they raised."""
-    (source,), (url, token) = chapters.find([number]), lab
+def open_notebook(page: Page, lab: tuple[str, str], name: str = "") -> None:
+    """Open a notebook by its name, or else what the server opens, and wait for its kernel."""
+    url, token = lab
+    place = name and f"lab/workspaces/{name}/tree/notebooks/{name}.ipynb"
     page.set_viewport_size({"width": 1280, "height": 900})
-    page.goto(f"{url}lab/workspaces/{number}/tree/notebooks/{source.stem}.ipynb?token={token}")
+    page.goto(f"{url}{place}?token={token}")
     page.wait_for_function(f"{NOTEBOOK}?.sessionContext?.session?.kernel?.status === 'idle'")
-    # Off-screen cells are otherwise left undrawn.
+
+
+def scroll_to_slider(page: Page) -> None:
+    """To the open notebook's first. JupyterLab leaves off-screen cells undrawn."""
     page.evaluate(
-        f"""() => {{ const content = {NOTEBOOK}.content;
-        content.notebookConfig = {{...content.notebookConfig, windowingMode: 'none'}} }}"""
+        f"""() => {{ const notebook = {NOTEBOOK}.content;
+        const sliding = cell => cell.model.sharedModel.source.includes('book.slider(');
+        return notebook.scrollToItem(notebook.widgets.findIndex(sliding), 'end') }}"""
     )
-    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
-    cells = page.evaluate(f"{NOTEBOOK}.content.model.toJSON().cells")
-    outputs = [output for cell in cells for output in cell.get("outputs", ())]
-    return [output["evalue"] for output in outputs if output["output_type"] == "error"]
+    page.locator(SLIDERS).first.wait_for()

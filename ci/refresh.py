@@ -1,6 +1,6 @@
 """Make each chapter's .ipynb from its .py, executed at the laptop profile.
 
-It converts one way only, since `jupytext --sync` trusts file times, which git resets.
+The two are not paired: jupytext's pairing trusts file times, which git resets.
 """
 
 import ast
@@ -39,7 +39,7 @@ def main(names: tuple[str, ...], no_run: bool) -> None:
             click.echo(f"{target.name} has new code, so no outputs: refresh it without --no-run.")
         for index, cell in enumerate(notebook.cells):
             cell.id = f"cell-{index}"  # random ids would change every cell in every diff
-        notebook.metadata.jupytext = {"formats": "ipynb,py:percent"}
+        chapters.stand_alone(notebook)
         notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
         size = len(writes(notebook).encode())
         if size >= LIMIT:
@@ -74,7 +74,7 @@ def copy_outputs(executed: NotebookNode, notebook: NotebookNode) -> None:
     for old, new in zip(code_cells(executed), code_cells(notebook), strict=True):
         new.execution_count = old.execution_count
         for output in old.outputs:
-            if output.get("name") == "stderr":
+            if output.get("name") == "stderr" or output.get("data") == {}:
                 continue
             if output.output_type == "stream":
                 output.text = without_paths(output.text)

@@ -42,6 +42,7 @@ def test_the_wheel_holds_the_package_and_the_book(packages):
 
 def test_the_installed_command_copies_and_runs_the_chapters(packages, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(packages), "COMPANION_CACHE": "cache"}
+    environment["JUPYTER_DATA_DIR"] = str(tmp_path / "jupyter")  # takes the copies' signatures
 
     def companion(*arguments):
         command = [sys.executable, packages / "bin" / "companion", *arguments]
@@ -49,7 +50,7 @@ def test_the_installed_command_copies_and_runs_the_chapters(packages, tmp_path):
 
     companion("lab", "--version")  # JupyterLab prints this and leaves, after the copying
     copies = {path.name for path in (tmp_path / "pooling-book" / "notebooks").iterdir()}
-    assert copies == {path.name for path in CHECKOUT.glob("notebooks/[0-9]*")}
+    assert copies == {path.name for path in CHECKOUT.glob("notebooks/*.ipynb")}
 
     companion("run", "2", "-p", "profile", "tiny")
     assert (tmp_path / "runs" / "02_soft_vlad.ipynb").is_file()

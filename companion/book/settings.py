@@ -1,10 +1,13 @@
 """The parameters that all chapters share: a given value, else the environment, else the profile."""
 
 import ast
+import json
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import pairwise
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +45,7 @@ NAMES = tuple(field.name for field in fields(Settings))
 PROFILES: dict[str, dict[str, Any]] = {
     "tiny": {"num_classes": 4, "per_class": 6, "image_size": 64, "epochs": 2},
     "laptop": {},
+    "birds": {"dataset": "cub", "num_classes": 12},
     "paper": {"dataset": "cub", "image_size": None, "tune": None},
 }
 
@@ -65,13 +69,19 @@ def resolve(**values: Any) -> Settings:
 def read_parameters(namespace: Mapping[str, Any]) -> Settings:
     """Resolve the shared parameters among a chapter's variables: `read_parameters(globals())`.
 
-    It also refuses a parameter that the chapter lacks, of which papermill only warns.
+    It also refuses a parameter that the chapter lacks, whether it was typed into the cell or given
+    to papermill, and a value of another kind than the chapter's own.
     """
-    # `In` is IPython's list of the cells that have run. papermill adds its own, under this
-    # heading, straight after the chapter's parameters cell.
-    for before, cell in pairwise(namespace.get("In", ())):
-        if cell.startswith("# Parameters\n"):
-            refuse_unknown(assigned_names(cell), assigned_names(before))
+    cells = list(namespace.get("In", ()))  # IPython's list of the cells that have run
+    for before, cell in pairwise(cells):
+        if cell.startswith("# Parameters\n"):  # papermill's, straight after the chapter's own
+            _check(cell, before, namespace)
+    if original := _original_cell(namespace):
+        # The last to run of those that set most of the shared parameters.
+        edited = (
+            c for c in reversed(cells) if 2 * len({*assigned_names(c)} & {*NAMES}) > len(NAMES)
+        )
+        _check(next(edited, ""), original, namespace)
     return resolve(**{name: namespace.get(name) for name in NAMES})
 
 
@@ -84,8 +94,46 @@ def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
 
 def assigned_names(source: str) -> list[str]:
     """The variables that a parameters cell sets, in order."""
-    nodes = (node for statement in ast.parse(source).body for node in ast.walk(statement))
-    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    targets = (node for target, _ in _assignments(source) for node in ast.walk(target))
+    return [node.id for node in targets if isinstance(node, ast.Name)]
+
+
+def _assignments(source: str) -> list[tuple[ast.expr, ast.expr | None]]:
+    """Each target of a cell's plain assignments, with its value."""
+    found: list[tuple[ast.expr, ast.expr | None]] = []
+    with suppress(SyntaxError):  # IPython also lists the cells that it could not read
+        for line in ast.parse(source).body:
+            if isinstance(line, ast.Assign):
+                found += [(target, line.value) for target in line.targets]
+            elif isinstance(line, ast.AnnAssign):
+                found.append((line.target, line.value))
+    return found
+
+
+def _original_cell(namespace: Mapping[str, Any]) -> str | None:
+    """The parameters cell as the book has it, which the open notebook keeps in its metadata."""
+    path = namespace.get("__vsc_ipynb_file__") or namespace.get("__session__")
+    with suppress(OSError, ValueError, KeyError):
+        return path and json.loads(Path(path).read_bytes())["metadata"]["companion"]["parameters"]
+    return None
+
+
+def _check(cell: str, original: str, namespace: Mapping[str, Any]) -> None:
+    refuse_unknown(assigned_names(cell), assigned_names(original))
+    for target, default in _assignments(original):
+        name = ast.unparse(target)
+        if name in NAMES or default is None or (value := namespace.get(name)) is None:
+            continue
+        match default:
+            case ast.List() if isinstance(value, str) or not isinstance(value, Iterable):
+                kind = "a list"
+            case ast.Constant(int() | float()) if not isinstance(value, Real):
+                kind = "True or False" if isinstance(default.value, bool) else "a number"
+            case _:
+                continue
+        raise InputError(
+            f"Bad value for {name}: {value!r} is not {kind}, such as {ast.unparse(default)}."
+        )
 
 
 def _parse(name: str, text: str, origin: str) -> Any:

@@ -1,7 +1,7 @@
 """Sliders over results computed beforehand.
 
-Every position is drawn once, so a move only swaps a picture. One output serves three readers: a
-live widget for a running notebook, plain HTML for the site, and a still picture for GitHub.
+Every position is drawn once, so a move only swaps a picture. That is done by plain HTML, which
+unlike a widget outlives its kernel, and serves JupyterLab and the site alike. GitHub gets a still.
 """
 
 import base64
@@ -12,7 +12,6 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import ipywidgets
 import numpy as np
 from IPython.display import display
 from matplotlib.figure import Figure
@@ -57,7 +56,9 @@ def slider(draw: Callable[..., Figure], name: str, output: Path | None, /, **axe
     if len(axes) not in (1, 2):
         raise InputError(f"The figure {name!r} has {len(axes)} sliders. Give it one or two.")
     sliders = list(axes.values())
-    start = _frame_index(sliders, [axis.position for axis in sliders])
+    start = int(
+        np.ravel_multi_index([a.position for a in sliders], [len(a.values) for a in sliders])
+    )
     pictures, descriptions = [], []
     for values in itertools.product(*(axis.values for axis in sliders)):
         figure = draw(**dict(zip(axes, values, strict=True)))
@@ -72,12 +73,7 @@ def slider(draw: Callable[..., Figure], name: str, output: Path | None, /, **axe
     data["text/html"] = pages.render(
         "slider.html", axes=sliders, frames=shown, start=start, width=width
     )
-    live = _widget(sliders, frames, start, width)
-    display(live._repr_mimebundle_() | data, metadata=metadata, raw=True)
-
-
-def _frame_index(axes: list[Axis], positions: list[int]) -> int:
-    return int(np.ravel_multi_index(positions, [len(axis.values) for axis in axes]))
+    display(data, metadata=metadata, raw=True)
 
 
 def _compress(pictures: list[Image.Image]) -> list[bytes]:
@@ -86,24 +82,3 @@ def _compress(pictures: list[Image.Image]) -> list[bytes]:
         if sum(map(len, frames)) <= FRAME_BYTES:
             break
     return frames
-
-
-def _widget(axes: list[Axis], frames: list[bytes], start: int, width: int) -> ipywidgets.VBox:
-    image = ipywidgets.Image(value=frames[start], format="webp", width=width)
-    controls = [
-        ipywidgets.SelectionSlider(
-            options=[(caption, index) for index, caption in enumerate(axis.captions)],
-            value=axis.position,
-            description=axis.label,
-            style={"description_width": "initial"},
-            layout={"width": "30em", "max_width": "95%"},
-        )
-        for axis in axes
-    ]
-
-    def swap(_change: object) -> None:
-        image.value = frames[_frame_index(axes, [control.value for control in controls])]
-
-    for control in controls:
-        control.observe(swap, "value")  # unlike `interact`, this lets an error through
-    return ipywidgets.VBox([*controls, image])

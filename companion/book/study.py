@@ -1,19 +1,24 @@
 """A chapter's settings, joined to its data, its models and its output folder."""
 
+import sys
 from collections.abc import Iterable
+from contextlib import redirect_stderr
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 
 import companion
 from companion import results
+from companion.book import solutions
 from companion.book.figures import theme
 from companion.book.settings import Settings
 from companion.datasets import Dataset, load_dataset
 from companion.model.model import Model
+from companion.system import runtime
 from companion.system.cache import cache_dir
 from companion.system.files import fingerprint
 from companion.training.fit import fit
@@ -26,15 +31,25 @@ class Study:
     Trained heads and their scores are kept in the cache, under a name made from the package's
     source, so chapters share them in any order. An edit to that, or to a pooling of your own,
     trains them again.
+
+    Making one prints the chapter's device and precision.
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.runtime = settings, runtime.choose(settings.device)
+        with redirect_stderr(sys.stdout):  # JupyterLab gives stderr the red ground of a fault
+            self.runtime.announce()
+        solutions.keep_folded()
         package = Path(companion.__file__).parent
         sources = [
             path for path in sorted(package.rglob("*.py")) if package / "book" not in path.parents
         ]
         self.folder = cache_dir() / "models" / fingerprint(*(p.read_bytes() for p in sources))
+
+    @property
+    def device(self) -> torch.device:
+        """Where the chapter's models run, and so where its own modules and tensors belong."""
+        return self.runtime.device
 
     @cached_property
     def data(self) -> Dataset:

@@ -7,6 +7,10 @@ from difflib import get_close_matches
 class InputError(ValueError):
     """A file or a setting is wrong. The message names it, the cause and the way out."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return [f"InputError: {self}"]
+
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the nearest right one."""

@@ -31,6 +31,11 @@ def writing(path: Path) -> Iterator[Path]:
         scratch.write_bytes(_digest(path))
 
 
+def untouched(path: Path) -> bool:
+    """Whether a file is known to be as `writing` left it."""
+    return _receipt(path).exists() and _receipt(path).read_bytes() == _digest(path)
+
+
 def claim(outputs: Mapping[Path, bytes], force: bool = False) -> None:
     """Refuse an output that can't be written, or would replace a file that we did not make.
 

@@ -6,12 +6,17 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urldefrag, urljoin
 
+import jupytext
+import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
 
-from ci.browser import CHROMIUM, SLIDERS, jupyterlab, run_chapter
-from companion.book.publish import site
+import companion
+from ci.browser import CHROMIUM, NOTEBOOK, SLIDERS, jupyterlab, open_notebook, scroll_to_slider
+from companion.book.publish import chapters, site
+from companion.book.report import assess
+from companion.book.settings import NAMES
 
 MINUTE = 60_000
 PHONE = {"width": 390, "height": 800}
@@ -36,28 +41,117 @@ def page(browser):
 def move(handle, image):
     """Press the arrow key that has room to move this slider, and see the picture change."""
     before = image.evaluate("image => image.src")
-    at_start = handle.evaluate("h => Number(h.value ?? h.getAttribute('aria-valuenow')) === 0")
+    at_start = handle.input_value() == "0"
     handle.press("ArrowRight" if at_start else "ArrowLeft")
     expect(image).not_to_have_attribute("src", before)
     assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
 
 
+def move_all(page):
+    """Move every slider on the page, and count the figures that have any."""
+    figures = page.locator(f"{SLIDERS}:visible").all()
+    for figure in figures:
+        expect(figure.locator("input").first).to_be_visible()
+        for handle in figure.locator("input").all():
+            move(handle, figure.locator("img"))
+    return len(figures)
+
+
 @pytest.fixture(scope="module")
-def lab(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
-    with jupyterlab(folder, COMPANION_PROFILE="tiny", COMPANION_CACHE=str(folder / "cache")) as lab:
+def desk(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def lab(browser, desk):
+    with jupyterlab(desk, COMPANION_PROFILE="tiny", COMPANION_CACHE=str(desk / "cache")) as lab:
         yield lab
 
 
-@pytest.mark.parametrize(("number", "label"), [(4, "λ"), (5, "rank")])
-def test_sliders_move_in_jupyterlab(page, lab, number, label):
-    assert run_chapter(page, lab, number) == []
-    figures = page.locator(SLIDERS)
-    expect(figures.filter(has_text=label).first).to_be_visible()
-    for figure in figures.all():
-        for handle in figure.locator(".noUi-handle").all():
-            move(handle, figure.locator("img"))
-    assert page.locator(".jp-InputPlaceholder").count() >= 4  # three solutions and a diagram
+def test_the_lab_opens_on_the_tour_beside_one_file_a_chapter(page, lab):
+    open_notebook(page, lab)
+    assert page.evaluate(f"{NOTEBOOK}.context.path") == "notebooks/00_tour.ipynb"
+    names = [f"{source.stem}.ipynb" for source in chapters.find()]
+    expect(page.locator(".jp-DirListing-itemText")).to_have_text(names)
+
+
+def test_a_chapters_slider_works_before_it_is_run(page, lab):
+    open_notebook(page, lab, "05_bilinear_svm")
+    scroll_to_slider(page)
+    assert move_all(page)
+
+
+CHAPTER = """\
+# %% tags=["parameters"]
+{shared}
+sizes = [1, 2]
+
+# %%
+import time, ipywidgets, matplotlib.pyplot as plt
+from companion import book
+from companion.system import progress
+study = book.Study(book.read_parameters(globals()))
+
+# %%
+progress.PATIENCE = -1
+for _ in progress.progress(range(2), "Waiting"):
+    time.sleep(1)
+display(ipywidgets.IntProgress())
+book.slider(lambda n: plt.figure(figsize=(n, 1)), "n", None, n=book.Axis("size", sizes, 1))
+
+# %% tags=["solution"] jupyter={{"source_hidden": true, "outputs_hidden": true}}
+print("The answer is", 6 * 7)
+""".format(shared="\n".join(f"{name} = None" for name in NAMES))
+
+
+def test_a_reader_errs_runs_saves_and_reopens(page, lab, desk):
+    """On a chapter that trains nothing, and has one of each thing that JupyterLab treats apart."""
+    notebook, path = jupytext.reads(CHAPTER, "py:percent"), desk / "book/notebooks/mine.ipynb"
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    chapters.stand_alone(notebook)
+    nbformat.write(notebook, path)
+    open_notebook(page, lab, "mine")
+    outputs = page.locator(".jp-OutputArea-output")
+
+    def run_all(parameters):
+        cell = f"{NOTEBOOK}.content.model.cells.get(0).sharedModel"
+        page.evaluate(f"text => {cell}.setSource(text)", parameters)
+        page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
+
+    for right, wrong, message in [
+        ("image_size =", "imagesize =", "Unknown parameter 'imagesize'. Did you mean 'image_size'"),
+        ("sizes =", "sises =", "Unknown parameter 'sises'. Did you mean 'sizes'"),
+        ("seed = None", "seed = -1", "Bad value for seed"),
+    ]:
+        run_all(notebook.cells[0].source.replace(right, wrong))
+        expect(outputs.first).to_have_text(re.compile(rf"^InputError: {message}[^\n]*$"))
+        page.wait_for_function("!document.querySelector('.jp-Notebook').innerText.includes('[*]')")
+
+    run_all(notebook.cells[0].source)
+    expect(outputs.filter(has_text="Waiting")).to_be_visible()
+    answer = outputs.filter(has_text="The answer is 42")
+    expect(answer).to_be_attached()
+    expect(answer).to_be_hidden()
+    expect(outputs.filter(has_text="Waiting")).to_have_count(0)
+    expect(outputs.filter(has_text="Running on")).to_be_visible()
+    assert page.locator("[data-mime-type*='stderr']").count() == 0
+    assert move_all(page) == 1
+
+    page.evaluate(f"{NOTEBOOK}.context.save()")
+    page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
+    assert "vnd.jupyter.widget" not in path.read_text(encoding="utf-8")
+    open_notebook(page, lab, "mine")
+    expect(page.locator(SLIDERS)).to_be_visible()
+    assert move_all(page) == 1
+    expect(answer).to_be_hidden()
+    page.locator(".jp-InputPlaceholder .jp-Placeholder-content").click()
+    expect(answer).to_be_visible()
+
+    # Changed on disk, it is no longer trusted, and Jupyter strips its handlers.
+    path.with_stem("sent").write_text(path.read_text("utf-8").replace("6 * 7", "42"), "utf-8")
+    open_notebook(page, lab, "sent")
+    expect(outputs.filter(has_text="A still picture, at size = 1").locator("img")).to_be_visible()
+    assert outputs.locator("input").count() == 0
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +195,13 @@ PROSE = """() => {
   article.querySelectorAll(others).forEach(element => element.remove());
   return article.textContent;
 }"""
+SHRUNK = """() => [
+  ...[...document.querySelectorAll('.cell_output img[width], .cell_output img[style*=width]')]
+    .filter(image => image.checkVisibility() && image.width < 0.75 * image.naturalWidth)
+    .map(image => image.alt),
+  ...[...document.querySelectorAll('article td')]
+    .filter(cell => parseFloat(getComputedStyle(cell).fontSize) < 14).map(cell => cell.textContent),
+]"""
 PAGES = ["index", *(name for part in site.contents().values() for name in part)]
 
 
@@ -122,9 +223,8 @@ def test_a_page_is_whole_and_offline_on_a_phone(page, address, name):
     assert re.findall(r".{,30}(?:\\[a-zA-Z(\[]|\$).{,30}", page.evaluate(PROSE)) == []
     assert page.locator("article img:not([alt]), article img[alt='']").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    for figure in page.locator(".companion-slider:visible").all():
-        for handle in figure.locator("input").all():
-            move(handle, figure.locator("img"))
+    assert page.evaluate(SHRUNK) == []
+    move_all(page)
     assert faults == []
 
 
@@ -141,3 +241,38 @@ def test_a_phone_reaches_the_menu_the_sliders_the_solutions_and_the_search(page,
 
     page.goto(f"{address}search.html?q=NetVLAD")
     expect(page.locator("#search-results a[href*='docs/api']").first).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("query", "first"),
+    [("Frobenius margin", "notebooks/07_"), ("explain", "docs/api"), ("codebook", "notebooks/02_")],
+)
+def test_a_search_ranks_the_subject_first_and_lands_on_it(page, address, query, first):
+    page.goto(f"{address}search.html?q={query}")
+    results = page.locator("#search-results")
+    expect(results.locator("a").first).to_have_attribute("href", re.compile(first))
+    expect(results).not_to_contain_text("\\(")
+    results.locator("a").first.click()
+    expect(page.locator("article mark").first).to_be_in_viewport()
+    expect(page.locator("article mark").first).to_have_text(
+        re.compile(query.replace(" ", "|"), re.I)
+    )
+
+
+def test_the_search_box_answers_as_one_types(page, address):
+    page.goto(f"{address}docs/commands.html")
+    page.keyboard.press("Control+k")
+    page.locator("#pst-search-dialog input").press_sequentially("eigenvalues")
+    expect(page.locator("#search-results mjx-container").first).to_be_attached()
+    page.locator("#search-results a[href*='notebooks/05_']").last.click()
+    expect(page.locator("article mark").first).to_be_in_viewport()
+
+
+def test_a_printed_report_has_every_class(page, weave, tmp_path):
+    data = companion.load_dataset(weave(tmp_path / "weaves", [3] * 24))
+    model = companion.fit(data, "gap", backbone="resnet18", image_size=32)
+    page.goto(assess(model, data).write(tmp_path / "report").as_uri())
+    table = page.locator(".table", has_text="recall")
+    assert table.locator("tbody tr").count() == 24
+    page.emulate_media(media="print")
+    assert table.evaluate("box => box.scrollHeight - box.clientHeight") == 0

@@ -4,7 +4,6 @@ import base64
 import io
 import json
 
-import ipywidgets
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
@@ -16,7 +15,6 @@ from skimage import data
 
 from companion.book import sliders
 from companion.book.figures import theme
-from companion.book.publish.chapters import WIDGET_VIEW
 from companion.book.sliders import Axis, slider
 from companion.system.errors import InputError
 
@@ -75,12 +73,9 @@ def test_every_method_has_its_own_colour():
     assert len({theme.color(method) for method in methods}) == len(methods)
 
 
-def test_a_slider_gives_each_reader_the_frame_of_its_values(shown, tmp_path, monkeypatch):
-    boxes, make = [], sliders._widget
-    monkeypatch.setattr(sliders, "_widget", lambda *a: boxes.append(make(*a)) or boxes[-1])
+def test_a_slider_gives_each_reader_the_frame_of_its_values(shown, tmp_path):
     reds, greens = Axis("<red>", [0, 100, 200], 100), Axis("green", [50, 250], 250)
     slider(swatch, "first", tmp_path, red=reds, green=greens)
-    slider(swatch, "second", None, red=reds)
     bundle = shown[0][0]
 
     assert red_and_green(base64.b64decode(bundle["image/png"])) == (100, 250)
@@ -90,14 +85,10 @@ def test_a_slider_gives_each_reader_the_frame_of_its_values(shown, tmp_path, mon
     frames = [source for source, _alt in json.loads(page.div["data-frames"])]
     assert page.img["src"] == frames[3]
     assert red_and_green(base64.b64decode(frames[4].partition(",")[2])) == (200, 50)
-    assert page.label.text.startswith("<red>")
-
-    assert bundle[WIDGET_VIEW]["model_id"] == boxes[0].model_id
-    red, green, image = boxes[0].children
-    assert isinstance(red, ipywidgets.SelectionSlider)
-    red.label, green.label = "200", "50"
-    assert red_and_green(image.value) == (200, 50)
-    assert red_and_green(boxes[1].children[-1].value) == (100, 0)
+    assert "<red> = 100, green = 250." in page.text
+    controls = BeautifulSoup(page.img["data-controls"], "html.parser")
+    assert controls.label.text.startswith("<red>")
+    assert [(one["value"], one["max"]) for one in controls("input")] == [("1", "2"), ("1", "1")]
 
 
 def test_a_slider_starts_at_the_nearest_number():

@@ -11,6 +11,7 @@ import pytest
 
 from companion.book.publish import chapters
 from companion.book.publish.running import ChapterError, run
+from companion.book.settings import read_parameters
 from companion.system.errors import InputError
 
 HEAD = """\
@@ -126,15 +127,39 @@ def test_plain_papermill_refuses_a_mistyped_parameter(chapter):
         papermill.execute_notebook(convert(chapter("01_a")), "out.ipynb", {"boxs": True})
 
 
-def test_copying_never_touches_a_chapter_that_is_there(chapter):
-    for name in ("01_a", "02_b"):
-        convert(chapter(name))
-    edited = Path("mine", "notebooks", "01_a.ipynb")
-    edited.parent.mkdir(parents=True)
-    edited.write_text("my notes")
-    chapters.copy_to(Path("mine"))
-    assert edited.read_text() == "my notes"
-    assert {path.name for path in edited.parent.iterdir()} == {edited.name, "02_b.ipynb", "02_b.py"}
+@pytest.mark.parametrize(("name", "value"), [("ranks", 4), ("ranks", "2 4"), ("rate", "fast")])
+def test_a_chapters_own_parameter_must_be_of_its_kind(name, value):
+    ran = ["ranks = [1, 2]\nrate = 0.5", f"# Parameters\n{name} = {value!r}"]
+    read_parameters({"In": ran, "ranks": range(3), "rate": 1})
+    with pytest.raises(InputError, match=f"Bad value for {name}: {value!r} is not a"):
+        read_parameters({"In": ran, "ranks": range(3), "rate": 1, name: value})
+
+
+def test_a_copy_follows_the_book_until_it_is_edited(chapter, monkeypatch, capsys):
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(Path("jupyter").resolve()))
+    names = ["01_edited", "02_run", "03_damaged"]
+
+    def publish(body):
+        for name in names:
+            convert(chapter(name, body))
+            Path("book", f"{name}.md").write_text(body)
+        chapters.copy_to(Path("mine"))
+
+    publish("old = 1")
+    edited, ran, damaged = sorted(Path("mine", "notebooks").iterdir())
+    edited.write_text(edited.read_text().replace("A question", "My answer"))
+    ran.write_text(ran.read_text().replace('"execution_count": null', '"execution_count": 77'))
+    damaged.write_text("my notes")
+    Path("mine", "01_edited.md").write_text("my notes")
+    publish("old = 1")
+    assert '"execution_count": 77' in ran.read_text()
+    assert capsys.readouterr().err == ""
+
+    publish("new = 1")
+    assert "new = 1" in ran.read_text() and "My answer" in edited.read_text()
+    assert Path("mine", "02_run.md").read_text() == "new = 1"
+    assert damaged.read_text() == Path("mine", "01_edited.md").read_text() == "my notes"
+    assert f"{edited} is older" in capsys.readouterr().err
 
 
 def refresh(*arguments):
@@ -148,6 +173,9 @@ import ipywidgets
 import matplotlib.pyplot as plt
 print("a warning", file=sys.stderr)
 display(ipywidgets.IntProgress())
+from companion.system import progress
+progress.PATIENCE = -1
+letters = list(progress.progress("abc", "Letters"))
 print(settings.profile, Path.home() / "birds")
 book.slider(lambda n: plt.figure(figsize=(1, 1)), "n", None, n=book.Axis("n", [1, 2], 1))"""
     target = chapter("01_a", body).with_suffix(".ipynb")
@@ -157,6 +185,8 @@ book.slider(lambda n: plt.figure(figsize=(1, 1)), "n", None, n=book.Axis("n", [1
     assert set(slider.data) == {"image/png", "text/html", "text/plain"}
     assert "widget" not in target.read_text().replace("ipywidgets", "")
     assert "papermill" not in target.read_text()
+    assert "jupytext" not in target.read_text()
+    assert "boxes = None" in nbformat.read(target, 4).metadata.companion.parameters
 
     refresh(chapter("01_a", f"{body}  # a remark"), "--no-run").check_returncode()
     assert outputs(target) == [printed, slider]

@@ -1,11 +1,14 @@
 """A setting comes from its value, the environment or the profile, and a wrong one is named."""
 
+import re
 import subprocess
 import sys
+from copy import replace
 from pathlib import Path
 
 import pytest
 
+from companion import book
 from companion.book.settings import NAMES, PROFILES, resolve
 from companion.system.errors import InputError
 
@@ -28,6 +31,20 @@ def test_the_default_is_the_laptop_and_the_paper_leaves_the_recipe_alone():
     laptop, paper = resolve(), resolve(profile="paper")
     assert (laptop.dataset, laptop.image_size, laptop.tune) == ("specimens", 224, "head")
     assert (paper.dataset, paper.image_size, paper.tune, paper.epochs) == ("cub", None, None, None)
+
+
+def test_birds_is_the_laptop_on_a_dozen_species():
+    assert resolve(profile="birds") == replace(
+        resolve(dataset="cub", num_classes=12), profile="birds"
+    )
+
+
+def test_a_study_says_its_device_and_precision_in_one_calm_line(capsys, monkeypatch):
+    monkeypatch.setenv("COMPANION_PRECISION", "float32")
+    assert book.Study(resolve(device="cpu")).device.type == "cpu"
+    printed = capsys.readouterr()
+    assert re.fullmatch(r"Running on .*cpu.*, in float32\..*\n", printed.out)
+    assert printed.err == ""
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,11 @@ def test_every_command_in_the_manual_parses():
         main.commands[name].make_context(name, words)
 
 
+def test_the_readme_puts_the_command_on_the_path_before_it_uses_it():
+    words = [line.split()[:2] for line in "".join(blocks(ROOT / "README.md", "bash")).splitlines()]
+    assert words.index(["source", ".venv/bin/activate"]) < words.index(["companion", "fit"])
+
+
 def test_the_commands_on_your_images_run(desk):
     found = [words for page in PAGES for words in commands(page) if "moths" in " ".join(words)]
     assert {words[0] for words in found} == set(main.commands) - {

@@ -1,20 +1,21 @@
 """How the chapters' files are found, read, written and copied."""
 
-import json
 import shutil
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import jupytext
+import nbformat
 from nbformat import NotebookNode
-from nbformat.v4.rwbase import split_lines
+from nbformat.sign import NotebookNotary
 
 from companion.book.home import resources
 from companion.book.settings import assigned_names
 from companion.system.errors import unknown
-from companion.system.files import atomic
-from companion.system.outputs import writing
+from companion.system.files import atomic, fingerprint
+from companion.system.outputs import untouched, writing
+from companion.system.progress import note
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -36,43 +37,90 @@ def find(chapters: Sequence[str | int] = ()) -> list[Path]:
 
 
 def read(path: Path) -> NotebookNode:
-    """A chapter's notebook, from either file of its pair."""
+    """A chapter's notebook, from its source or from its executed file."""
     return jupytext.read(path)
 
 
 def write(notebook: NotebookNode, path: Path) -> None:
-    """Save an executed notebook without its widgets, which are dead once the kernel is gone.
-
-    Their state would also stop GitHub from rendering it. A slider keeps its HTML and its picture;
-    a progress bar, which has neither, goes.
-    """
+    """Save an executed notebook. The state of widgets would stop GitHub from rendering it."""
     notebook.metadata.pop("widgets", None)
-    for cell in notebook.cells:
-        for output in list(cell.get("outputs", ())):
-            if output.get("data", {}).pop(WIDGET_VIEW, None) and "text/html" not in output.data:
-                cell.outputs.remove(output)
-    # nbformat would sort the keys of a cell's metadata. jupytext would then find that the pair
-    # differs, and refuse to open a notebook that is newer than its script.
-    text = json.dumps(split_lines(deepcopy(notebook)), indent=1, ensure_ascii=False)
+    _drop_dead_outputs(notebook)
     with writing(path) as scratch:
-        scratch.write_text(f"{text}\n", encoding="utf-8")
+        nbformat.write(notebook, scratch)
+
+
+def before_save(model: dict[str, Any], **_: Any) -> None:
+    """JupyterLab's hook. A widget that is saved without its state would reopen as an error."""
+    if model.get("type") == "notebook" and "widgets" not in model["content"]["metadata"]:
+        _drop_dead_outputs(model["content"])
+
+
+def _drop_dead_outputs(notebook: dict[str, Any]) -> None:
+    """Widgets, such as the bar of a library's download, and our own bars, which end empty."""
+    for cell in notebook["cells"]:
+        for output in list(cell.get("outputs", ())):
+            if output.get("data") == {} or WIDGET_VIEW in output.get("data", ()):
+                cell["outputs"].remove(output)
+
+
+def stand_alone(notebook: NotebookNode) -> None:
+    """Let a notebook do without its source.
+
+    Paired with that, it would open or not by the files' times, which git resets. It gets the
+    source's parameters cell instead, against which `read_parameters` checks an edited one.
+    """
+    notebook.metadata.pop("jupytext", None)
+    notebook.metadata.setdefault("companion", {"parameters": _parameters(notebook)})
 
 
 def copy_to(folder: Path) -> None:
-    """Copy the chapters and the manual into `folder`, leaving alone whatever is already there."""
-    pairs = [(path.with_suffix(".ipynb"), path) for path in find()]
-    patterns = ("*.md", "data/*.md", "docs/**/*.*")
-    pages = [(path,) for pattern in patterns for path in resources().glob(pattern)]
-    for sources in [*pairs, *pages]:
-        targets = [folder / source.relative_to(resources()) for source in sources]
-        # A fresh script beside an edited notebook would replace its cells when jupytext opens it.
-        if not any(target.exists() for target in targets):
-            for source, target in zip(sources, targets, strict=True):
-                with atomic(target) as scratch:
+    """Copy the executed chapters and the manual into `folder`, and spare what has been edited."""
+    if folder.resolve() == resources():
+        return
+    for source in find():
+        _copy_chapter(source.with_suffix(".ipynb"), folder / "notebooks" / f"{source.stem}.ipynb")
+    for pattern in ("*.md", "data/*.md", "docs/**/*.*"):
+        for source in resources().glob(pattern):
+            target = folder / source.relative_to(resources())
+            if not target.exists() or untouched(target):
+                with writing(target) as scratch:
                     shutil.copyfile(source, scratch)
+
+
+def _copy_chapter(source: Path, target: Path) -> None:
+    notebook = nbformat.read(source, 4)
+    stand_alone(notebook)
+    notebook.metadata.companion["copied"] = edition = _edition(notebook)
+    if target.exists():
+        try:
+            theirs = nbformat.read(target, 4)
+        except ValueError, nbformat.ValidationError:
+            return
+        copied = theirs.metadata.get("companion", {}).get("copied")
+        if copied == edition:
+            return
+        if copied != _edition(theirs):
+            note(
+                f"{target} is older than the book's and may hold your edits. Delete it to renew it."
+            )
+            return
+    with atomic(target) as scratch:
+        nbformat.write(notebook, scratch)
+    # As `jupyter trust` does, so that the book's own sliders work before the chapter is run.
+    with NotebookNotary() as notary:
+        notary.sign(nbformat.read(target, 4))
+
+
+def _edition(notebook: NotebookNode) -> str:
+    """Changes with the text and the code, but not by running them."""
+    return fingerprint(*(cell.source for cell in notebook.cells if cell.source))
 
 
 def parameter_names(notebook: NotebookNode) -> list[str]:
     """What a chapter's `parameters` cell declares."""
+    return assigned_names(_parameters(notebook))
+
+
+def _parameters(notebook: NotebookNode) -> str:
     cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
-    return [name for cell in cells for name in assigned_names(cell.source)]
+    return "\n".join(cell.source for cell in cells)

@@ -18,7 +18,15 @@ from nbformat import NotebookNode
 from traitlets.config import Config
 
 from companion.book.home import installed, resources
-from companion.book.publish.chapters import copy_to, find, parameter_names, read, write
+from companion.book.publish.chapters import (
+    before_save,
+    copy_to,
+    find,
+    parameter_names,
+    read,
+    stand_alone,
+    write,
+)
 from companion.book.settings import NAMES, refuse_unknown, resolve
 from companion.system.errors import InputError
 from companion.system.outputs import claim
@@ -60,7 +68,7 @@ def run(
 
     executed = []
     for path, notebook in notebooks.items():
-        notebook.metadata.pop("jupytext", None)  # the executed copy has no script to pair with
+        stand_alone(notebook)
         target, began = folder / f"{path.stem}.ipynb", time.monotonic()
         execute(notebook, target, {name: values[name] for name in declared[path] if name in values})
         print(f"{target} ({time.monotonic() - began:.0f} s)", flush=True)
@@ -102,25 +110,31 @@ def execute(notebook: NotebookNode, target: Path, parameters: Mapping[str, Any])
 
 
 def lab(folder: Path | None = None, arguments: Sequence[str] = ()) -> None:
-    """Open the chapters in JupyterLab, which gets `arguments`.
+    """Open the tour in JupyterLab, which gets `arguments`.
 
-    A checkout opens its own. A wheel's are first copied to `folder` (`pooling-book`), as are a
-    checkout's if `folder` is given.
+    The reader works on a copy of the chapters in `folder`, so the book's own files never change.
+    By default that is `pooling-book`, in the checkout or else in the current folder.
     """
     from jupyterlab.labapp import LabApp  # slow to import, and `run` has no use for it
 
     if folder is None:
-        folder = Path("pooling-book") if installed() else resources()
+        folder = (Path() if installed() else resources()) / "pooling-book"
     folder = folder.expanduser().resolve()
     copy_to(folder)
     # A kernel starts in its notebook's folder, where a relative path would mean something else.
     variables = (f"COMPANION_{name}" for name in ("CACHE", "ROOT", "OUTPUT"))
     paths = {name: os.environ[name] for name in variables if os.environ.get(name)}
     absolute = {name: str(Path(path).expanduser().resolve()) for name, path in paths.items()}
+    sources = find()
+    hidden = ["__pycache__", "conftest.py", *(path.name for path in sources)]
+    options = [
+        f"--notebook-dir={folder}",
+        f"--LabApp.default_url=/lab/tree/notebooks/{sources[0].stem}.ipynb",
+        f"--ContentsManager.pre_save_hook={before_save.__module__}.{before_save.__name__}",
+        *(f"--ContentsManager.hide_globs={name}" for name in hidden),
+    ]
     with _own_kernel(), mock.patch.dict(os.environ, absolute):
-        LabApp.launch_instance(
-            [f"--notebook-dir={folder}", "--LabApp.default_url=/lab/tree/notebooks", *arguments]
-        )
+        LabApp.launch_instance([*options, *arguments])
 
 
 @contextmanager
@@ -130,6 +144,7 @@ def _own_kernel() -> Iterator[None]:
         write_kernel_spec(Path(folder, "kernels", KERNEL))
         search = os.pathsep.join(filter(None, [folder, os.environ.get("JUPYTER_PATH")]))
         with mock.patch.dict(os.environ, JUPYTER_PATH=search):
+            os.environ.pop("JPY_SESSION_NAME", None)  # the notebook that we were started from
             yield
 
 
