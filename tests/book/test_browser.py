@@ -135,7 +135,9 @@ def test_a_reader_errs_runs_saves_and_reopens(page, lab, desk):
     expect(outputs.filter(has_text="Waiting")).to_have_count(0)
     expect(outputs.filter(has_text="Running on")).to_be_visible()
     assert page.locator("[data-mime-type*='stderr']").count() == 0
-    assert move_all(page) == 1
+    handle = page.locator(f"{SLIDERS} input")
+    handle.drag_to(handle, source_position={"x": 5, "y": 5}, target_position={"x": 250, "y": 5})
+    expect(page.locator(f"{SLIDERS} output")).to_have_text("2")
 
     page.evaluate(f"{NOTEBOOK}.context.save()")
     page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
