@@ -87,15 +87,16 @@ CHAPTER = """\
 sizes = [1, 2]
 
 # %%
-import time, ipywidgets, matplotlib.pyplot as plt
+import os, time, ipywidgets, matplotlib.pyplot as plt
 from companion import book
 from companion.system import progress
 study = book.Study(book.read_parameters(globals()))
 
 # %%
 progress.PATIENCE = -1
-for _ in progress.progress(range(2), "Waiting"):
-    time.sleep(1)
+for step in progress.progress(range(2), "Waiting"):
+    while step and not os.path.exists("go on"):
+        time.sleep(0.1)
 display(ipywidgets.IntProgress())
 book.slider(lambda n: plt.figure(figsize=(n, 1)), "n", None, n=book.Axis("size", sizes, 1))
 
@@ -129,6 +130,7 @@ def test_a_reader_errs_runs_saves_and_reopens(page, lab, desk):
 
     run_all(notebook.cells[0].source)
     expect(outputs.filter(has_text="Waiting")).to_be_visible()
+    path.with_name("go on").touch()
     answer = outputs.filter(has_text="The answer is 42")
     expect(answer).to_be_attached()
     expect(answer).to_be_hidden()
@@ -136,7 +138,7 @@ def test_a_reader_errs_runs_saves_and_reopens(page, lab, desk):
     expect(outputs.filter(has_text="Running on")).to_be_visible()
     assert page.locator("[data-mime-type*='stderr']").count() == 0
     handle = page.locator(f"{SLIDERS} input")
-    handle.drag_to(handle, source_position={"x": 5, "y": 5}, target_position={"x": 250, "y": 5})
+    handle.drag_to(handle, source_position={"x": 5, "y": 5}, target_position={"x": 200, "y": 5})
     expect(page.locator(f"{SLIDERS} output")).to_have_text("2")
 
     page.evaluate(f"{NOTEBOOK}.context.save()")
