@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from companion.datasets.table import Dataset
 from companion.features.backbones import timm_name
-from companion.methods.options import Checked, Count, LowRank, Options, Whole
+from companion.methods.options import Checked, Count, LowRank, Options, Whole, checked
 from companion.methods.table import METHODS, Method, default_options, method_names
 from companion.system.errors import InputError, unknown
 
@@ -14,6 +14,7 @@ SETTINGS = "backbone", "image_size", "resize", "tune", "recipe", "epochs", "seed
 KONG_PENALTY, FEW_CLASSES = 1e-4, 50  # with the paper's losses, for up to so many classes
 PAPER_TUNES = {"nakka": "last-block", "kong": "all"}
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 224}
+ONE_LOOK = 336  # auto's size where it can't look twice
 AUTO_OPTIONS = {
     "matrix_sqrt": True,
     "signed_root": False,
@@ -91,6 +92,10 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
         settings, defaults = settings | AUTO, dict(AUTO_OPTIONS)
         if given.get("svm_loss", "squares") != "squares":
             defaults["svm_c"] = Options.svm_c
+        asked = settings | defaults | chosen | given
+        frozen_vit = asked["tune"] == "head" and timm_name(asked["backbone"]).startswith("vit_")
+        if not (frozen_vit and checked("second_look", asked["second_look"], bool)):
+            settings["image_size"] = ONE_LOOK
     elif method == "fc":
         settings["image_size"] = 224
     options = default_options(method := settings["method"])

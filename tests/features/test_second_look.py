@@ -8,6 +8,7 @@ import companion
 from companion.datasets.images import read_view
 from companion.features import second_look
 from companion.features.backbones import Backbone, fetch_weights, timm_name
+from companion.methods.spec import specify
 from tests.layouts import scene
 
 BOX = torch.tensor([[[0.25, -0.5], [0.5, 0.5]]])  # of 16 pixels: columns 6 to 13, rows 0 to 7
@@ -57,3 +58,16 @@ def test_the_module_the_cache_and_explain_all_take_it(weaves, tmp_path, method):
     assert seen.maps["evidence"].shape == (8, 8) and 0 <= min(seen.region) < max(seen.region) <= 1
     plain = companion.fit(weaves, method, second_look=False, **options | {"image_size": 112})
     assert plain.features(weaves.test).folder != model.features(weaves.test).folder
+
+
+@pytest.mark.parametrize(
+    ("given", "size"),
+    [
+        ({}, 224),
+        ({"second_look": False}, 336),
+        ({"backbone": "convnext"}, 336),
+        ({"tune": "all"}, 336),
+    ],
+)
+def test_auto_takes_a_larger_view_where_it_looks_once(weaves, given, size):
+    assert specify(weaves, **given).image_size == size
