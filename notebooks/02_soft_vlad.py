@@ -20,7 +20,7 @@
 # those of Nakka and Salzmann.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; it fills any None here
 dataset = None
 root = None
 num_classes = None
@@ -36,17 +36,20 @@ output = None
 alphas = [0.3, 1, 3, 10, 30, 100, 300, 1000]  # the sharpnesses on the slider
 
 # %% tags=["set-up"]
+import copy
+
 import pandas as pd
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
+from companion.book.analysis.feeds import feeds, grade
 from companion.book.evidence import comparisons, records
 from companion.book.figures import plots
 from companion.book.figures import vlad as figures
 from companion.book.figures.diagrams import Block, pipeline
-from companion.methods import METHODS
+from companion.results import interval
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -132,17 +135,9 @@ print(f"The cosine between the two images' VLAD vectors is {cosine:.2f}")
 # %% [markdown]
 # The images that looked identical to the mean and to BoW now point in nearly opposite directions.
 #
-# **A small slip in Eq. 1.** The paper lists the blocks as $v_0, v_1, \dots, v_K$, which is one more
-# than there are codewords. Its text gives the length as $D K$, so the intention is clear, and we
-# count from 1. With the paper's sizes:
-
-# %%
-K, D = 64, 512
-length = nn.NetVLAD(D, words=K)(torch.randn(1, 10, D)).shape[1]
-assert length == K * D
-print(f"Blocks 0 to K would hold {len(range(K + 1)) * D:,} numbers; the vector has {length:,}")
-
-# %% [markdown]
+# (The paper's Eq. 1 lists the blocks as $v_0, \dots, v_K$. That is a slip: $K + 1$ blocks of $D$
+# numbers would not have the length $D K$ that its text gives.)
+#
 # ## Make it differentiable: soft assignment
 #
 # We want to train the codebook, and the backbone below it, by gradient descent. The $\arg\min$ is
@@ -219,7 +214,8 @@ assert_close((first @ slopes.T + offsets).softmax(-1), soft_assign(first, codebo
 
 # %%
 def normalise(blocks):
-    return F.normalize(F.normalize(blocks, dim=-1).flatten(), dim=0)
+    """[..., K, D] -> [..., K * D]"""
+    return F.normalize(F.normalize(blocks, dim=-1).flatten(-2), dim=-1)
 
 
 hedged = torch.cat([first, first[::5].repeat(20, 1)])
@@ -230,22 +226,7 @@ cosine = F.cosine_similarity(v_hedged.flatten(), v_first.flatten(), dim=0)
 print(f"Without intra-normalisation, the hedge would bring the cosine down to {cosine:.2f}")
 
 # %% [markdown]
-# With it, the hedge changes nothing. That completes the layer, which is drawn below, and the
-# package's fast form must agree with our few lines. The package divides its sums by $N$, which the
-# normalisation undoes. **NetBoW** is the soft histogram $\sum_i a_k(x_i)$; the paper does not say
-# how it is normalised, and we take its square root, which also damps bursts, and scale that to unit
-# length.
-
-# %%
-x = torch.randn(30, 6, dtype=torch.float64)
-unit, centres = F.normalize(x), F.normalize(torch.randn(4, 6, dtype=torch.float64))
-a = soft_assign(unit, centres, alpha)
-
-netvlad, netbow = nn.NetVLAD(6, 4, alpha).double(), nn.NetBoW(6, 4, alpha).double()
-netvlad.start(centres)
-netbow.start(centres)
-assert_close(netvlad(x[None])[0], normalise(vlad(unit, centres, a)))
-assert_close(netbow(x[None])[0], F.normalize(a.sum(0).sqrt(), dim=0))
+# With it, the hedge changes nothing. That completes the layer.
 
 # %% tags=["diagram"] jupyter={"source_hidden": true}
 # The code of the diagram
@@ -270,37 +251,127 @@ diagram = pipeline(
 study.show(diagram, "02_netvlad")
 
 # %% [markdown]
-# ## The words of real descriptors
+# ## Build it, and train it
 #
-# Now we train it on images. As in the paper, VGG's descriptors are taken before their ReLU, k-means
-# gives the codebook its start, and gradient descent on the classifier's cross-entropy trains
-# $s_k$, $h_k$ and $b_k$. Our default recipe then holds the layer fixed and fits the classifier
-# afresh, as an SVM, just as it fitted `gap`'s.
-#
-# What do the codewords stand for? We rank the well-used ones by how strongly their descriptors
-# fire, take five from the strongest to the weakest, and cut out the patches of test images that are
-# nearest to each.
+# Here is the diagram as a module. The loop over codewords has become a matrix product, because
+# $\sum_i a_k(x_i) (x_i - b_k) = \sum_i a_k(x_i) \, x_i - N_k b_k$. We divide the sums by $N$, which
+# the normalisation undoes.
+
 
 # %%
-model = study.fit("netvlad")
-layer = model.head.pooling
-rows = figures.examples(data.test, 32, study.settings.seed)
-seen = torch.cat([model.head.descriptors(batch) for batch in model.descriptors(rows)])
-firing = seen.relu().norm(dim=-1).cpu()
-seen, words = F.normalize(seen, dim=-1).cpu(), layer.codebook.cpu()
+class SoftVLAD(torch.nn.Module):
+    def __init__(self, centres, alpha=100.0):
+        super().__init__()
+        self.codebook = torch.nn.Parameter(centres.clone())  # b: [K, D]
+        self.slopes = torch.nn.Parameter(2 * alpha * centres)  # s: [K, D]
+        self.offsets = torch.nn.Parameter(-alpha * centres.square().sum(-1))  # h: [K]
 
-distances = torch.cdist(seen, words[None])  # [B, N, K]
-patches = figures.word_patches(figures.views(rows, model.spec.resize), distances, firing)
-study.show(patches, "02_words")
+    def forward(self, x):  # [B, N, D]
+        x = F.normalize(x, dim=-1)
+        a = (x @ self.slopes.T + self.offsets).softmax(-1) / x.shape[1]  # Eq. 8: [B, N, K]
+        v = a.mT @ x - a.sum(1)[..., None] * self.codebook  # Eq. 2: [B, K, D]
+        return normalise(v)
 
-tied = 2 * layer.alpha * layer.codebook
-print(f"Training left the slopes {(layer.slopes - tied).norm() / tied.norm():.1%} away from 2αb")
 
 # %% [markdown]
-# Each patch is the middle of what a descriptor sees. Look for what a row has in common, and for
-# rows that show background: k-means knows nothing of the classes, and spends its words wherever
-# there are many descriptors. We shall return to those in [chapter 4](04_attentional_vlad.ipynb).
-# The printed line says how much use training made of the decoupling: at the start it was zero.
+# Now we leave the toy. `feeds` hands us the descriptors of the training and the test images, on the
+# GPU if there is one. The backbone is frozen, so they are computed once and read from a cache. As
+# in the paper, they are taken before VGG's last ReLU. The codebook starts from k-means on a sample.
+
+
+# %%
+def k_means(points, K):
+    centres = points[torch.randint(len(points), (K,)).tolist()]
+    for _ in range(10):
+        a = hard_assign(points, centres)
+        counts = a.sum(0)[:, None]
+        centres = torch.where(counts > 0, a.T @ points / counts, centres)  # an empty cell stays
+    return centres
+
+
+torch.manual_seed(study.settings.seed)
+train, test = feeds(study)
+sample = F.normalize(train.sample(10_000))
+centres = k_means(sample, 64)
+
+# %% [markdown]
+# A linear classifier goes on top, and cross-entropy trains both. The classifier starts from nothing
+# and takes large steps. The layer starts from something sensible and takes small ones.
+
+
+# %%
+def learn(centres):
+    layer, classifier = SoftVLAD(centres), torch.nn.Linear(centres.numel(), len(data.classes))
+    model = torch.nn.Sequential(layer, classifier).to(train.device)
+    optimizer = torch.optim.Adam(layer.parameters(), lr=1e-3)
+    optimizer.add_param_group({"params": classifier.parameters(), "lr": 3 / centres.numel() ** 0.5})
+    losses = []
+    for _ in range(study.settings.epochs or 6):
+        for x, y in train.shuffled():
+            loss = F.cross_entropy(model(x), y)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    return model.requires_grad_(False), losses
+
+
+model, losses = learn(centres)
+study.show(figures.losses({"class loss": losses}, len(data.classes)), "02_learning")
+print("Test accuracy:", interval(grade(test.map(model), data)))
+
+# %% [markdown]
+# It learns its training images within a few epochs, and gets most new ones right. The package's
+# `nn.NetVLAD` is the same layer, arranged for speed. Given our parameters, it must give our
+# vectors. Its cousin **NetBoW** is the soft histogram $\sum_i a_k(x_i)$. The paper does not say how
+# that is normalised. We take its square root, which also damps bursts, and scale to unit length.
+
+# %%
+rows = figures.examples(data.test, 32, study.settings.seed)
+seen = test.take(rows)[0].cpu()
+ours, (K, D) = copy.deepcopy(model[0]).cpu().double(), centres.shape
+
+netvlad = nn.NetVLAD(D, words=K).double()
+netvlad.load_state_dict(ours.state_dict())
+assert_close(netvlad(seen[:4].double()), ours(seen[:4].double()))
+
+netbow = nn.NetBoW(D, words=K).double()
+netbow.start(ours.codebook)
+histogram = soft_assign(F.normalize(seen[0].double()), ours.codebook, 100).sum(0)
+assert_close(netbow(seen[:1].double())[0], F.normalize(histogram.sqrt(), dim=0))
+
+# %% [markdown]
+# ### What did training change?
+
+# %%
+start = SoftVLAD(centres).requires_grad_(False)
+for name in ("codebook", "slopes"):
+    before, after = getattr(start, name), getattr(model[0], name)
+    print(f"The {name} moved by {(after - before).norm() / before.norm():.1%}")
+
+old, new = ((sample @ layer.slopes.T + layer.offsets).argmax(1) for layer in (start, model[0]))
+print(f"{(old != new).float().mean():.1%} of the descriptors changed their cell")
+
+# %% [markdown]
+# Very little. The codewords moved a bit, and the slopes far less: Adam moves every number by about
+# the same amount, and the slopes start $2 \alpha = 200$ times as large. So the cells are still
+# those of k-means. On a frozen backbone it is the classifier that learns. The soft assignment earns
+# its keep when the backbone is trained too, since it lets the gradient through.
+#
+# ### What do the codewords stand for?
+#
+# We take five well-used codewords, from one whose descriptors fire strongly to one whose
+# descriptors hardly fire, and cut out the patches of test images that are nearest to each.
+
+# %%
+firing, seen = seen.relu().norm(dim=-1), F.normalize(seen, dim=-1)
+words = model[0].codebook.cpu()
+distances = torch.cdist(seen, words[None])  # [B, N, K]
+study.show(figures.word_patches(figures.views(rows, test.resize), distances, firing), "02_words")
+
+# %% [markdown]
+# Each row is one kind of thing, though nobody named it. But only a few words are parts of a bird.
+# k-means knows nothing of the classes, and spends its words wherever there are many descriptors.
 #
 # ### How soft is α = 100?
 #
@@ -330,14 +401,14 @@ sharpness = book.Axis("sharpness α", sorted(alphas), 100)
 book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 
 # %% [markdown]
-# At small $\alpha$ the cells melt together, and every block sees the same mean (exercise 1). At
-# large $\alpha$ the assignment is hard and passes back almost no gradient (exercise 2). The useful
-# values lie between: a descriptor is shared among a few nearby codewords, and no others. Judge that
-# by the middle panel. The toy's few codewords lie far apart, so its cells turn sharp early.
+# At small $\alpha$ the cells melt together, and every block sees the same mean (exercise 2). At
+# large $\alpha$ the assignment is hard and passes back almost no gradient (exercise 3). The paper's
+# $\alpha = 100$ is nearly hard: most descriptors give almost everything to one codeword, and only
+# those near a border are shared.
 #
-# The right-hand curve can stay below 1 long after the cells look sharp. A cell that an image leaves
-# empty has a block of zeros in hard VLAD. In soft VLAD it receives a trace of the descriptors
-# nearby, and intra-normalisation enlarges that trace to full length.
+# Yet the right-hand curve is still well below 1 there. A cell that an image leaves empty has a
+# block of zeros in hard VLAD. In soft VLAD it receives a trace of the descriptors nearby, and
+# intra-normalisation enlarges that trace to full length.
 #
 # ## The Fisher vector: the same idea from probability
 #
@@ -351,6 +422,12 @@ book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 # $$
 # \ell = \frac{1}{N} \sum_{i=1}^N \log \sum_{k=1}^K \pi_k \, \mathcal{N}(x_i; b_k, \sigma_k^2).
 # $$
+#
+# Its gradient by $b_k$ turns out to be Eq. 2 again: residuals, summed under a soft assignment. Its
+# gradient by $\sigma_k$ is new, and says whether the image's descriptors are more or less *spread*
+# than usual in that cell.
+#
+# <details><summary>Derivation, and the scale of each entry</summary>
 #
 # The derivative of the logarithm of a sum is the derivative of each term's logarithm, weighted by
 # that term's share of the sum. Here the share is the posterior probability of component $k$,
@@ -370,22 +447,23 @@ book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 # = \frac{1}{N} \sum_i \gamma_k(x_i) \frac{u_{ik}^2 - 1}{\sigma_k}.
 # $$
 #
-# But for its scale, the first is Eq. 2 again: residuals, summed under a soft assignment. The second
-# is new, and says whether the image's descriptors are more or less *spread* than usual in that
-# cell.
-#
 # To put the entries on one scale, each is divided by its standard deviation for a descriptor drawn
 # from the model, the root of its Fisher information. If the components hardly overlap, a share
 # $\pi_k$ of descriptors has $\gamma_k = 1$ and a standard normal $u$, for which $u$ has variance 1
 # and $u^2 - 1$ has variance 2. The divisors are then $\sqrt{\pi_k} / \sigma_k$ and
-# $\sqrt{2 \pi_k} / \sigma_k$. The *improved* Fisher vector finally takes the signed square root
+# $\sqrt{2 \pi_k} / \sigma_k$.
+#
+# </details>
+#
+# The *improved* Fisher vector takes the signed square root
 # $\operatorname{sign}(t) \sqrt{\lvert t \rvert}$ of every entry $t$, against bursts, and scales the
 # $2 K D$ numbers to unit length. We let autograd do the calculus, and compare with the package.
 
 # %%
+x = torch.randn(30, 6, dtype=torch.float64)
 priors = torch.tensor([0.1, 0.2, 0.3, 0.4], dtype=torch.float64)
-means = centres.clone().requires_grad_()
-spreads = (0.5 + torch.rand_like(centres)).requires_grad_()
+means = torch.randn(4, 6, dtype=torch.float64, requires_grad=True)
+spreads = (0.5 + torch.rand_like(means)).requires_grad_()
 
 log_terms = priors.log() + torch.distributions.Normal(means, spreads).log_prob(x[:, None]).sum(-1)
 d_means, d_spreads = torch.autograd.grad(log_terms.logsumexp(-1).mean(), [means, spreads])
@@ -402,9 +480,9 @@ assert_close(fisher(x[None])[0], F.normalize(rooted, dim=0))
 # ## Does structure pay?
 #
 # The three poolings form a ladder. In each cell BoW keeps a count, VLAD a mean, and the Fisher
-# vector a mean and a variance. We train all three, with average pooling beside them. Our default
-# recipe does not refine every codebook by gradient descent; where it is in use, the cell names
-# those that it leaves at their start.
+# vector a mean and a variance. We let the package train all three, with average pooling beside
+# them. Its [default recipe](../docs/methods.md) is our loop with a better finish: it fits the
+# classifier again as an SVM, and averages each test image with its mirror.
 
 # %%
 methods = ["gap", "netbow", "netvlad", "fisher"]
@@ -415,43 +493,52 @@ kong = records.published("kong", "Table 2").query("method == 'fisher'")
 published = pd.concat([nakka, kong]).drop_duplicates(["method", "dataset", "boxes", "quantity"])
 panels = comparisons.panels(data, live, published)
 study.show(plots.accuracies(panels, methods), "02_accuracy")
-if study.settings.profile != "paper":
-    fixed = [method for method in methods[1:] if METHODS[method].rate == 0]
-    print("Codebooks left at their start, under a trained classifier:", ", ".join(fixed) or "none")
 book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]])
 
 # %% [markdown]
-# Read the accuracy together with the last column, the size of the pooling and its classifier. A
-# vector of $K D$ numbers needs a classifier $K$ times as large as the mean does.
+# FINDINGS2
 #
-# The published `fisher` comes from Kong's Table 2 and the rest from Nakka's Tables 1 and 5. The two
-# papers train differently, so that panel does not rank Fisher vectors against VLAD. And the default
-# specimens are synthetic: for the order of the methods, trust a panel of photographs.
+# The price is in the last column: a vector of $K D$ numbers needs a classifier $K$ times as large
+# as the mean does. (The published `fisher` is from Kong's Table 2 and the rest from Nakka's Tables
+# 1 and 5. They were trained differently, so that panel does not rank the two.)
 #
-# ## What we learned
+# ## The answer
 #
-# - A codebook sorts descriptors into cells. BoW counts them, and VLAD sums their residuals (Eq. 2).
-# - A softmax over distances makes the assignment differentiable (Eq. 3). It is a linear layer in
-#   disguise (Eq. 8), which NetVLAD trains apart from the codewords.
-# - Intra-normalisation gives every cell the same say, however many descriptors it holds.
-# - The Fisher vector is the gradient of a Gaussian mixture's likelihood, and VLAD is a special case
-#   of its first half.
-# - All of them still let in every descriptor, background or not.
+# Sort the descriptors into cells, and average each cell apart, measured from its codeword (Eq. 2).
+# A softmax makes the sorting differentiable (Eq. 3), and is only a linear layer in disguise
+# (Eq. 8). Intra-normalisation then gives every cell the same say, however many descriptors it
+# holds. That includes the cells that hold only leaves, which is where
+# [chapter 3](03_attention.ipynb) comes in.
 #
 # ## Exercises
 #
-# **1.** Show that at $\alpha = 0$ the blocks of Eq. 2 depend on the image only through its mean, so
-# that VLAD knows no more than average pooling.
+# **1.** What does VLAD become with a single codeword? Predict its accuracy, and whether 8 words
+# will be nearer to 1 or to 64. Then run `learn` with both and look.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
+# One word is average pooling of unit descriptors, in which a leaf counts as much as a beak. It does
+# badly. A handful of words already gives the bird cells of its own, and wins back most of the gap.
+smaller = {K: learn(k_means(sample, K))[0] for K in (1, 8)}
+for K, each in (smaller | {64: model}).items():
+    print(f"K = {K:>2}: {interval(grade(test.map(each), data))}")
+
+single = smaller[1][0].cpu()
+assert_close(single(seen), F.normalize(seen.mean(1) - single.codebook), atol=1e-4, rtol=0)
+
+# %% [markdown]
+# **2.** Show that at $\alpha = 0$ the blocks of Eq. 2 depend on the image only through its mean, so
+# that VLAD knows no more than average pooling.
+
+# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
+# Solution 2
 # Every assignment is 1 / K, so vₖ = (N / K)(mean − bₖ). Our two toy images share their mean.
 blocks = [vlad(image, codebook, soft_assign(image, codebook, 0)) for image in (first, second)]
 assert_close(blocks[0], len(first) / len(codebook) * (first.mean(0) - codebook))
 assert_close(blocks[0], blocks[1])
 
 # %% [markdown]
-# **2.** Show that $\nabla_x a_k = 2 \alpha \, a_k \left(b_k - \sum_{k'} a_{k'} b_{k'}\right)$. Why
+# **3.** Show that $\nabla_x a_k = 2 \alpha \, a_k \left(b_k - \sum_{k'} a_{k'} b_{k'}\right)$. Why
 # does it vanish both for very small and for very large $\alpha$?
 #
 # <details><summary>Derivation</summary>
@@ -464,23 +551,11 @@ assert_close(blocks[0], blocks[1])
 # </details>
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Solution 2
+# Solution 3
 point = first[:1]
 shares = soft_assign(point, codebook, alpha)[0]
 jacobian = torch.autograd.functional.jacobian(lambda p: soft_assign(p, codebook, alpha), point)
 assert_close(jacobian.squeeze(), 2 * alpha * shares[:, None] * (codebook - shares @ codebook))
-
-# %% [markdown]
-# **3.** For which Gaussian mixture is the posterior $\gamma_k$ exactly the assignment of Eq. 3?
-# What standard deviation does $\alpha = 100$ stand for?
-
-# %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
-# Solution 3
-# With equal priors and one variance σ² for all, everything but exp(−‖x − bₖ‖² / 2σ²) cancels from
-# the posterior. So α = 1 / 2σ², and α = 100 means a standard deviation of 0.07 in each channel.
-components = torch.distributions.Normal(codebook, (1 / (2 * alpha)) ** 0.5)
-posterior = components.log_prob(first[:, None]).sum(-1).softmax(-1)
-assert_close(posterior, soft_assign(first, codebook, alpha))
 
 # %% [markdown]
 # ## References

@@ -16,11 +16,11 @@
 # ([chapter 3](03_attention.ipynb)). Nakka and Salzmann's proposal is to let each supply what the
 # other lacks, in the network drawn below, our version of their Fig. 1.
 #
-# We derive it, look at what the weights do to real residuals, and then repeat the paper's
-# experiments, with intervals, to see what is gained.
+# We build it and train it, turn its one new knob until it breaks, and then repeat the paper's
+# experiments to see what is gained.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; it fills any None here
 dataset = None
 root = None
 num_classes = None
@@ -33,21 +33,26 @@ epochs = None
 device = None
 seed = None
 output = None
-attention_weights = [0.0001, 0.01, 0.4, 1]  # the values of λ in the paper's Table 4
+lambdas = [0, 0.01, 0.03, 0.1, 0.4, 1, 3, 10, 100, 300, 1000, 10000]  # the slider's stops
+attention_weights = None  # the λ of Table 4; None is the paper's four, on photographs only
 
 # %% tags=["set-up"]
+import copy
+
 import pandas as pd
 import torch
-from IPython.display import display
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from companion import book, nn
+from companion import book, initialize, nn
+from companion.book.analysis import attending
+from companion.book.analysis.feeds import feeds, grade
 from companion.book.evidence import comparisons, ledger, records, scoreboard
 from companion.book.figures import plots
 from companion.book.figures import vlad as figures
 from companion.book.figures.diagrams import Block, pipeline
-from companion.model.explain import as_map
+from companion.book.settings import is_saved_run
+from companion.results import interval
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -106,52 +111,125 @@ study.show(diagram, "04_architecture")
 # there. As before, each block is scaled to unit length, and then the whole vector $v$. Uniform
 # weights give back Eq. 2 divided by $N$, which the normalisation cannot tell from Eq. 2 itself.
 #
-# In our reading, VLAD sees the descriptors at unit length, while attention keeps their lengths,
-# and so can make use of how strongly a place responds. By default the two also read VGG on
-# different sides of its last ReLU, VLAD before it and attention after. The paper, and the `paper`
-# profile, read before it for both.
+# Nothing in this step is peculiar to VLAD. Every pooling in the package is a sum over locations, so
+# every one has an attentional form: `att-netbow` is the histogram $\sum_i w_i a_k(x_i)$, and
+# `att-gap` is the mean $\sum_i w_i x_i$.
+#
+# Here is the whole diagram as one module. The attention is the layer that we checked in chapter 3,
+# and the rest is chapter 2's `SoftVLAD` with $w_i$ in place of $1 / N$. VLAD sees the descriptors
+# at unit length, while attention keeps their lengths.
+
 
 # %%
-S, N, D, K, C = 2, 12, 6, 3, 4
-x, truth = torch.randn(S, N, D, dtype=torch.float64), torch.tensor([3, 1])
-attention = nn.AttentionMaps(D, C).double()
-vlad = nn.NetVLAD(D, K, alpha=2.0).double()
-classifier = torch.nn.Linear(K * D, C).double()
-
-unit = F.normalize(x, dim=-1)
-a = (unit @ vlad.slopes.T + vlad.offsets).softmax(-1)  # Eq. 8
-residuals = unit[:, :, None] - vlad.codebook  # [S, N, K, D]
-
-
-def eq_6(w, a):
-    return (w[..., None, None] * a[..., None] * residuals).sum(1)
-
-
 def normalise(blocks):
     return F.normalize(F.normalize(blocks, dim=-1).flatten(1))
 
 
-attention_scores, w = attention(x)
-assert_close(vlad(x, w), normalise(eq_6(w, a)))
-assert_close(vlad(x), normalise(eq_6(torch.ones_like(w), a)))
+class AttentionalVLAD(torch.nn.Module):
+    def __init__(self, attention, centres, classes, alpha=100.0):
+        super().__init__()
+        self.attention = attention
+        self.codebook = torch.nn.Parameter(centres.clone())
+        self.slopes = torch.nn.Parameter(2 * alpha * centres)
+        self.offsets = torch.nn.Parameter(-alpha * centres.square().sum(-1))
+        self.classifier = torch.nn.Linear(centres.numel(), classes)
+
+    def blocks(self, x, w):  # [B, N, D] and [B, N] -> [B, K, D]
+        x = F.normalize(x, dim=-1)
+        a = w[..., None] * (x @ self.slopes.T + self.offsets).softmax(-1)  # Eq. 8, weighted
+        return a.mT @ x - a.sum(1)[..., None] * self.codebook  # Eq. 6
+
+    def forward(self, x):
+        attention_scores, w = self.attention(x.relu())  # Eqs. 4 and 5
+        return self.classifier(normalise(self.blocks(x, w))), attention_scores, w
+
 
 # %% [markdown]
-# Nothing in this step is peculiar to VLAD. Every pooling in the package is a sum over locations and
-# takes `weights`, so every one has an attentional form: `att-netbow` is the histogram
-# $\sum_i w_i a_k(x_i)$, and `att-gap` is the mean $\sum_i w_i x_i$.
-#
+# `initialize` starts the two parts as we did by hand: the codebook by k-means, and the agnostic
+# filter along the mean descriptor. We take 16 words and not the paper's 64, since we are going to
+# train this model a dozen times.
+
+# %%
+train, test = feeds(study)
+sample, C, K = train.sample(10_000), len(data.classes), 16
+D = sample.shape[1]
+
+attention = initialize(nn.AttentionMaps(D, C), sample.relu())
+centres = initialize(nn.NetVLAD(D, words=K), sample).codebook.detach()
+untrained = AttentionalVLAD(attention, centres, C).to(train.device)
+
+# %% [markdown]
 # ## Two losses
 #
-# A linear classifier on $v$ gives the prediction, and its cross-entropy is the class loss
-# $L_{\text{cls}}$. The attention module keeps its own scores, and their loss $L_{\text{att}}$ from
-# Eq. 4. Training minimises
+# The classifier on $v$ gives the prediction, and its cross-entropy is the class loss
+# $L_{\text{cls}}$. The attention keeps its own scores, and their loss $L_{\text{att}}$ from Eq. 4.
+# Training minimises
 #
 # $$
 # L = L_{\text{cls}} + \lambda \, L_{\text{att}} \tag{7}
 # $$
 #
-# with $\lambda = 0.4$ in the paper. In the package, $\lambda$ is `attention_weight`.
+# with $\lambda = 0.4$ in the paper. Our loop is gradient descent with momentum. It caps the length
+# of the gradient at one, so that no $\lambda$ can make it blow up.
+
+
+# %%
+def descent(model):
+    rates = {model.attention: 0.3, model.classifier: 10.0}
+    groups = [{"params": part.parameters(), "lr": rate} for part, rate in rates.items()]
+    groups.append({"params": [model.codebook, model.slopes, model.offsets]})
+    return torch.optim.SGD(groups, lr=1e-3, momentum=0.9)
+
+
+def learn(model, weight, make_optimizer=descent):
+    torch.manual_seed(study.settings.seed)  # every run gets the same batches
+    model, losses = copy.deepcopy(model), {"class loss": [], "attention loss": []}
+    optimizer = make_optimizer(model)
+    for _ in range(study.settings.epochs or 6):
+        for x, y in train.shuffled():
+            scores, attention_scores, _ = model(x)
+            class_loss = F.cross_entropy(scores, y)
+            attention_loss = F.cross_entropy(attention_scores, y)
+            optimizer.zero_grad()
+            (class_loss + weight * attention_loss).backward()  # Eq. 7
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            losses["class loss"].append(class_loss.item())
+            losses["attention loss"].append(attention_loss.item())
+    return model, losses
+
+
+def assess(model):
+    """The accuracy of the prediction, and that of the attention `branch`'s own scores."""
+    scores = test.map(lambda x: torch.stack(model(x)[:2], dim=1))
+    return grade(scores[:, 0], data) | {"branch": grade(scores[:, 1], data)["accuracy"]}
+
+
+trained, losses = learn(untrained, 0.4)
+study.show(figures.losses(losses, C), "04_learning")
+print("Test accuracy:", interval(assess(trained)))
+
+# %% [markdown]
+# Both losses fall together, the class loss much faster. At test time only the VLAD branch predicts.
 #
+# Now the check. The package's `nn.NetVLAD` takes weights too. With our parameters it must give the
+# same scores, and send the same gradient back to the attention's filters.
+
+# %%
+rows = figures.examples(data.test, 6, study.settings.seed)
+x, y = (part.cpu() for part in test.take(rows))
+x, ours = x.double(), copy.deepcopy(trained).cpu().double()
+scores, _, w = ours(x)
+
+layer = nn.NetVLAD(D, words=K).double()
+layer.load_state_dict({name: getattr(ours, name) for name in ("codebook", "slopes", "offsets")})
+theirs = ours.classifier(layer(x, ours.attention(x.relu())[1]))
+assert_close(theirs, scores)
+
+filters = list(ours.attention.parameters())
+assert_close(*(torch.autograd.grad(F.cross_entropy(s, y), filters) for s in (theirs, scores)))
+
+# %% [markdown]
 # The attention filters now have two teachers. $L_{\text{att}}$ asks them to classify. To see what
 # $L_{\text{cls}}$ asks, let $g_k = \partial L_{\text{cls}} / \partial v_k$ for the block before
 # normalisation, so that $-g_k$ is the direction in which the classifier would like it to move. By
@@ -161,78 +239,76 @@ assert_close(vlad(x), normalise(eq_6(torch.ones_like(w), a)))
 # \frac{\partial L_{\text{cls}}}{\partial w_i} = \sum_{k=1}^K a_k(x_i) \, g_k^\top (x_i - b_k).
 # $$
 #
-# Gradient descent therefore raises the weight of a location whose residual points the way that its
-# cell ought to move, and lowers the others. We check this against autograd, and then check that the
-# naive forms and the package's layers send the same gradient of Eq. 7 back to the filters.
+# So the class loss raises the weight of a location whose residual points the way that its cell
+# ought to move, and lowers the others. Autograd agrees:
 
 # %%
-blocks = eq_6(w, a)
-class_loss = F.cross_entropy(classifier(normalise(blocks)), truth)
-g, d_w = torch.autograd.grad(class_loss, [blocks, w])
-assert_close((a * (g[:, None] * residuals).sum(-1)).sum(-1), d_w)
+w = w.detach().requires_grad_()
+blocks = ours.blocks(x, w)
+g, d_w = torch.autograd.grad(F.cross_entropy(ours.classifier(normalise(blocks)), y), [blocks, w])
 
-
-# %%
-def eq_7(v, attention_scores):
-    return F.cross_entropy(classifier(v), truth) + 0.4 * F.cross_entropy(attention_scores, truth)
-
-
-H = attention.agnostic(x) * attention.specific(x)
-evidence = H.amax(-1).clamp_min(0)
-naive = eq_7(normalise(eq_6(evidence / evidence.sum(1, keepdim=True), a)), H.mean(1))
-fast = eq_7(vlad(x, w), attention_scores)
-
-filters = list(attention.parameters())
-assert_close(torch.autograd.grad(fast, filters), torch.autograd.grad(naive, filters))
+residuals = F.normalize(x, dim=-1)[:, :, None] - ours.codebook  # [B, N, K, D]
+assert_close((layer.assign(x) * (g[:, None] * residuals).sum(-1)).sum(-1), d_w)
 
 # %% [markdown]
-# ## Training in stages
+# ## Turn λ until it breaks
 #
-# Random filters would give random weights, and VLAD would learn from noise. So the paper first
-# trains attention alone, on Eq. 4, and then everything together, on Eq. 7. We start the codebook by
-# k-means between the two. At test time only the VLAD branch predicts.
-#
-# The `paper` profile follows the schedule of its Sec. 4.2, whose "layers above conv5" we take to
-# include the backbone's last block. The others use [our default recipe](../docs/methods.md), on a
-# frozen backbone unless you set `tune`. It adds a last stage, which holds the attention and the
-# codebook fixed and fits the classifier afresh, as for the plain poolings.
+# Does the attention need both teachers? We train the same model, from the same start and on the
+# same batches, at each $\lambda$ on the slider.
 
 # %%
-model = study.fit("att-netvlad")
-study.show(plots.learning_curves(model.history, "att-netvlad"), "04_learning")
+models = {value: learn(untrained, value)[0] for value in sorted(set(lambdas))}
+sweep = pd.DataFrame({"attention_weight": value} | assess(m) for value, m in models.items())
+
+images = figures.views(rows, test.resize)
+maps = {value: m(test.take(rows[:3])[0])[2] for value, m in models.items()}
+
+
+def draw(weight):
+    return figures.lambda_frame(weight, images[:3], maps, sweep)
+
+
+axis = book.Axis("attention weight λ", list(maps), 0.4)
+book.slider(draw, "04_lambda", study.settings.output, weight=axis)
 
 # %% [markdown]
-# The stages are drawn apart because they measure different things. In the first, loss and accuracy
-# are the attention module's. In the joint stage the loss is Eq. 7 and the accuracy is the VLAD
-# branch's, so both curves start again.
+# It breaks at both ends, in different ways.
 #
-# A stage called `svm` is solved in one step, and shows as one point, whose loss is the SVM's own
-# ([chapter 5](05_bilinear_svm.ipynb)). Its grey square comes from a trial SVM, fitted without some
-# of the images in order to set the temperature on them, as in chapter 3. Unless those are a `val`
-# split, the earlier stages did train on them, so the square is no estimate of test accuracy.
+# - **At the left the attention breaks.** With only the class loss to teach it, its own scores are
+#   no better than guessing, and the maps stay on the insects. VLAD hardly minds.
+# - **At the right VLAD breaks.** The maps are at their cleanest. But the attention loss takes up
+#   nearly all of each capped step, so the classifier is starved and falls towards guessing.
+#
+# Between them, over several powers of ten, the prediction barely moves. The paper's Table 4 looks
+# only at $\lambda$ from 0.0001 to 1. Here it is, beside our repeat of it with the package.
+
+# %%
+asked = attention_weights or (() if data.protocol.synthetic else ledger.LAMBDAS)
+repeat = attending.table_4(study, asked)
+if len(repeat):
+    study.keep(repeat, "04_lambda")
+sweeps = comparisons.panels(data, repeat, records.published("nakka", "Table 4"), "04_lambda")
+study.show(figures.lambda_sweeps(sweeps), "04_lambda_sweep")
+
+# %% [markdown]
+# FINDINGS4A Even the attention branch survives a tiny $\lambda$ here, because the paper and the
+# package train in **stages**: first the attention alone, on Eq. 4, and only then everything, on
+# Eq. 7. So $\lambda$ does not decide whether attention is learned (exercise 1).
 #
 # ## Where it looks
 #
-# The paper's Figs. 3 to 8 show the weights $w_i$ over images of its four datasets. Here they are
-# for test images of ours, drawn at random; change `dataset` to get the others. Each map is scaled
-# to its own maximum.
-
+# From here on we use the package's model, with its stages and all 64 words. The paper's Figs. 3
+# to 8 show the weights over images of its four datasets. Here are ours, on random test images,
+# under the two controls of chapter 3.
 
 # %%
-def attend(model, rows):
-    """Attention's class scores [images, C] and weights [images, N] for rows of a table."""
-    batches = [model.head.attend(batch) for batch in model.descriptors(rows)]
-    return [torch.cat(part).cpu() for part in zip(*batches, strict=True)]
-
-
-rows = figures.examples(data.test, 12, study.settings.seed)
+model = study.fit("att-netvlad")
+rows = figures.examples(data.test, 12, study.settings.seed).tail(6)
 images = figures.views(rows, model.spec.resize)
-heats = list(as_map(attend(model, rows)[1]))
-study.show(plots.gallery(images, list(rows["label"]), heats), "04_maps")
+study.show(figures.map_rows(images, rows["label"], attending.controls(model, rows)), "04_maps")
 
 # %% [markdown]
-# The paper finds its maps on beaks and tails, on headlights and logos. Ask of ours whether they are
-# on the object at all, and then whether they cover it evenly or pick out a part.
+# As in chapter 3, every map is on the bird, and only the trained one leaves the other things out.
 #
 # ## What the weights do to a cell
 #
@@ -240,100 +316,65 @@ study.show(plots.gallery(images, list(rows["label"]), heats), "04_maps")
 # the same cell. Some come from the object, and their residuals agree. Others come from two
 # different backgrounds, and pull the two sums apart. Turn those down, and the sums should line up.
 #
-# We can draw that sketch with real residuals. Take two test images of the first class, and the cell
-# in which the weights move most from some descriptors to others, in both images. The choice doesn't
-# ask whether that helps. The model is the same on the left and right; only the weights differ.
+# We draw that sketch with real residuals: two test images of the first class, and the cell in which
+# the weights change the most. The model is the same on the left and right. Only the weights differ.
 
 # %%
-layer = model.head.pooling
 two = data.test.sort_values("target", kind="stable").head(2)
-seen = model.head.descriptors(torch.cat(list(model.descriptors(two))))
-assigned, weights = layer.assign(seen).cpu(), attend(model, two)[1]
+raw = torch.cat(list(model.descriptors(two)))
+seen, weights = model.head.descriptors(raw), model.head.attend(raw)[1].cpu()
+assigned = model.head.pooling.assign(seen).cpu()
 
-weighted = weights[..., None] * assigned
-moved = (F.normalize(weighted, p=1, dim=1) - F.normalize(assigned, p=1, dim=1)).abs().sum(1)
-cell = int((moved * weighted.sum(1)).amin(0).argmax())
-in_cell = (F.normalize(seen, dim=-1) - layer.codebook[cell]).cpu()
-shares = {"Uniform weights": assigned[..., cell], "Attention": weighted[..., cell]}
+cell = attending.most_reweighed(assigned, weights)
+in_cell = (F.normalize(seen, dim=-1) - model.head.pooling.codebook[cell]).cpu()
+shares = {"Uniform weights": assigned[..., cell], "Attention": weights * assigned[..., cell]}
 study.show(figures.cell_geometry(in_cell, shares), "04_cell")
-print(f"Cell {cell}, in images of", " and ".join(two["label"].unique()))
 
 # %% [markdown]
-# Each dot is a residual $x_i - b_k$, with an area that shows its share $w_i \, a_k(x_i)$ of the
-# sum, and each arrow is an image's block $v_k$ at unit length. We see them projected on the plane
-# that lies nearest to the four arrows; the cosines in the titles are those of all $D$ dimensions.
-# The sketch predicts a higher cosine on the right, but it assumes a cell that mixes object and
-# background. If a cell's residuals all point much the same way, no weights can turn its arrow far.
+# Each dot is a residual $x_i - b_k$, with an area that shows its share of the sum. Each arrow is an
+# image's block $v_k$ at unit length. We see them on the plane that lies nearest to the four arrows,
+# and the cosines in the titles are those of all $D$ dimensions.
 #
-# One cell of one pair is an anecdote. If the sketch is right in general, attention should make
-# whole vectors of the same class more alike *than those of different classes*. So we take many test
-# images and compare every pair, again with one model under two sets of weights. The less the two
-# histograms of a panel overlap, the better its vectors keep the classes apart.
+# One cell is an anecdote. So we also compare whole vectors, for many pairs of test images.
+# *Separation* is the chance that a pair from one class has a higher cosine than a pair from two.
 
 # %%
-many = data.test[data.test["target"] < 12].groupby("target").head(10)
-vectors = {"Uniform weights": [], "Attention": []}
-for batch in model.descriptors(many):
-    seen = model.head.descriptors(batch)
-    vectors["Uniform weights"].append(layer(seen).cpu())
-    vectors["Attention"].append(layer(seen, model.head.attend(batch)[1]).cpu())
-
-i, j = torch.triu_indices(len(many), len(many), offset=1)
-targets = torch.tensor(many["target"].tolist())
-same = targets[i] == targets[j]
-cosines = {name: (torch.cat(v) @ torch.cat(v).T)[i, j] for name, v in vectors.items()}
-study.show(figures.pair_cosines(cosines, same), "04_pairs")
-
-# %%
-geometry = pd.DataFrame(
-    {
-        "weights": name,
-        "same class": cosine[same].mean().item(),
-        "different classes": cosine[~same].mean().item(),
-        "separation": (cosine[same, None] > cosine[~same]).float().mean().item(),
-    }
-    for name, cosine in cosines.items()
-)
+geometry = attending.geometry(model, data.test.query("target < 12").groupby("target").head(10))
 study.keep(geometry, "04_geometry")
 tables = records.sources(data, geometry, records.recorded("04_geometry"))
 pd.concat({title: table.set_index("weights") for title, table in tables.items()}).round(3)
 
 # %% [markdown]
-# The first two columns are mean cosines. *Separation* is the chance that a pair from one class has
-# a higher cosine than a pair from two: 0.5 is no information, and 1 is perfect. The paper's picture
-# predicts that it is higher with attention.
+# FINDINGS4B
 #
-# ### What the weights cannot do
-#
-# It is tempting to say that attention removes the background from $v$. Look again at the
-# normalisation. If all the weights in a cell are multiplied by a small number, so is its block, and
-# intra-normalisation then restores it to unit length. With hard assignments this is exact:
+# Why so little? It is tempting to say that attention removes the background from $v$. But look at
+# the normalisation. If all the weights in a cell are turned down, so is its block, and
+# intra-normalisation then restores it to unit length:
 
 # %%
-nearest = a.argmax(-1)
-hard = F.one_hot(nearest, K).double()
-muted = torch.where(nearest == nearest[0, 0], w / 1000, w)  # turn one cell down a thousandfold
-assert_close(normalise(eq_6(muted, hard)), normalise(eq_6(w, hard)))
+muted = blocks.clone()
+muted[:, 0] /= 1000  # as if attention had turned everything in the first cell down
+present = blocks[:, 0].norm(dim=-1) > 1e-8  # in the images that have anything there
+assert_close(normalise(muted)[present], normalise(blocks)[present])
 
 # %% [markdown]
-# So attention chooses among the descriptors *within* each cell, just as Fig. 2 draws it. It does
-# not choose among cells: one that holds only leaves keeps its full length, unless its weights
-# vanish outright, and it is left to the classifier to ignore it. BoW and average pooling have no
-# such step. There the weights act in full, for better or worse.
+# So attention chooses among the descriptors *within* each cell, just as Fig. 2 draws it. It cannot
+# choose among cells: one that holds only ladybirds keeps its full say. And k-means has already put
+# birds and ladybirds in different cells, so there is little left to choose within one. BoW and
+# average pooling have no such step, and there the weights should count for more.
 #
 # ## Does it help? Tables 1 and 5
 #
 # The paper's Table 1 compares attentional NetVLAD and NetBoW with their plain forms, with attention
-# alone and with VGG-16's own layers (`fc-conv`). Its Table 5 adds average pooling. These are the
-# published accuracies, in per cent:
+# alone and with VGG-16's own layers (`fc-conv`). These are its accuracies, in per cent:
 
 # %%
-display(scoreboard.printed("nakka", "Table 1"), scoreboard.printed("nakka", "Table 5"))
+scoreboard.printed("nakka", "Table 1")
 
 # %% [markdown]
-# Attention raises NetVLAD and NetBoW in every column. It does not always help: on birds it *lowers*
-# the accuracy of average pooling. Now we train the same eight models, or seven if the backbone is
-# not a VGG.
+# Attention raises NetVLAD and NetBoW in every column. Table 5 adds average pooling, whose accuracy
+# on birds attention *lowers*. We train the same models. Diamonds are the attentional forms, and the
+# second figure has the paired differences.
 
 # %%
 methods = ["attention", "gap", "att-gap", "netbow", "att-netbow", "netvlad", "att-netvlad"]
@@ -343,82 +384,12 @@ published = published.drop_duplicates(["method", "dataset", "boxes"])
 panels = comparisons.panels(data, study.compare(methods), published)
 study.show(plots.accuracies(panels, methods), "04_accuracy")
 
-# %% [markdown]
-# Diamonds are the attentional forms. The paper's claims are about *differences*, and those are
-# better measured on paired images, as in chapter 3.
-
-# %%
 pairs = [(f"att-{pooling}", pooling) for pooling in ("netvlad", "netbow", "gap")]
-leads = comparisons.leads(panels, [*pairs, ("att-netvlad", "attention")])
-study.show(figures.gain_plot(leads), "04_gains")
-
-for lead in leads.dropna().itertuples():
-    print(
-        f"{lead.source}: {lead.pair} = {100 * lead.difference:+.1f} points; a gain: {lead.verdict}"
-    )
+study.show(figures.gain_plot(comparisons.leads(panels, pairs)), "04_gains")
 
 # %% [markdown]
-# A bar wholly to the right of zero supports the first method of its pair, and one that crosses zero
-# leaves the matter open. The crosses are the published differences, which come without intervals.
+# FINDINGS4C
 #
-# Three cautions apply. The default specimens are synthetic, and cannot settle a claim about
-# photographs. An interval covers the seed only where several were run. And the paper tunes
-# the backbone's last block, so that $L_{\text{att}}$ also shapes the *descriptors*; on a frozen
-# backbone attention can only reweigh them, which tests a weaker claim. Set `tune="last-block"` for
-# the stronger one. [Chapter 11](11_scoreboard.ipynb) gathers the evidence.
-#
-# ## How much does λ matter? Table 4
-#
-# The paper varies $\lambda$ over four orders of magnitude and finds the accuracy almost unchanged.
-# For this table it trains for 20 epochs and does not average over mirror images. We too test
-# without the mirror, and under the `paper` profile we also stop at 20 epochs. Beside the accuracy
-# of the model we measure that of the attention branch's own scores, on which $\lambda$ acts
-# directly.
-
-# %%
-short = study.settings.epochs or ledger.TABLE_4_EPOCHS
-schedule = {"epochs": short} if study.settings.profile == "paper" else {}
-sweep, maps = [], {}
-for value in sorted(set(attention_weights)):
-    options = {"attention_weight": value, **schedule}
-    row = study.run("att-netvlad", flip=False, **options)
-    scores, weights = attend(study.fit("att-netvlad", **options), data.test)
-    right = scores.argmax(1).numpy() == data.test["target"].to_numpy()
-    branch = (right * data.test_weights).sum() / data.test_weights.sum()
-    sweep.append({**row[["attention_weight", "accuracy", "low", "high"]], "branch": branch})
-    maps[value] = weights[rows.index[:4].tolist()]
-
-sweep = pd.DataFrame(sweep)
-study.keep(sweep, "04_lambda")
-
-# %%
-sweeps = comparisons.panels(data, sweep, records.published("nakka", "Table 4"), "04_lambda")
-study.show(figures.lambda_sweeps(sweeps), "04_lambda_sweep")
-for title, table in sweeps.items():
-    spread = 100 * (table["accuracy"].max() - table["accuracy"].min())
-    print(f"{title}: {spread:.1f} points from the worst λ to the best")
-
-# %% [markdown]
-# Compare each spread with the width of its band, the 95% interval. There is a reason to expect a
-# flat curve: whatever $\lambda$ is, the filters enter the joint stage already trained on
-# $L_{\text{att}}$. So $\lambda$ does not decide *whether* attention is learned, but how firmly it
-# is held to its first task while $L_{\text{cls}}$ pulls on it.
-#
-# The slider shows that pull. The upper row has the weights at each $\lambda$. The lower row has
-# their change from the smallest $\lambda$, red for more and blue for less, with the share of the
-# total weight that has moved. Its colours are stretched to suit each image's changes, so read the
-# number for the size of the effect.
-
-
-# %%
-def draw(weight):
-    return figures.lambda_frame(weight, images[:4], maps, sweep)
-
-
-axis = book.Axis("attention weight λ", list(maps), 0.4)
-book.slider(draw, "04_lambda", study.settings.output, weight=axis)
-
-# %% [markdown]
 # ## Where it fails
 #
 # The paper closes with failures, in Fig. 9, and blames them on attention that fell on the
@@ -439,63 +410,60 @@ titles = [
     for n, label in zip(worst, hardest["label"], strict=True)
 ]
 pictures = figures.views(hardest, model.spec.resize)
-study.show(figures.overlays(pictures, titles, attend(model, hardest)[1]), "04_failures")
+heats = attending.controls(model, hardest)["trained attention"]
+study.show(figures.overlays(pictures, titles, heats), "04_failures")
 print(f"{(margins < 0).sum()} of {len(margins)} test images are misclassified")
 
 # %% [markdown]
-# Sort them into two kinds. If the map is off the object, the model looked in the wrong place, which
-# is the paper's kind of failure. If it is on the object, the model either missed the part that
-# matters or could not tell two similar classes apart by it. A map shows where the evidence was
-# gathered, and not that it was read correctly.
+# FINDINGS4D A map shows where the evidence was gathered, and not that it was read correctly.
 #
-# ## What we learned
+# ## The answer
 #
-# - Attentional VLAD multiplies each residual by its location's weight (Eq. 6). The same step makes
-#   an attentional form of any pooling.
-# - Attention is trained first alone and then jointly (Eq. 7), where the class loss raises the
-#   weights of locations whose residuals help.
-# - Because of intra-normalisation, the weights steer each block's direction and not its length.
-# - A convincing map is not a gain in accuracy. That takes a paired comparison on real images.
+# FINDINGS4E
 #
 # ## Exercises
 #
-# **1.** Show that the denominator of Eq. 5 has no effect on attentional VLAD, and deduce that
-# $\sum_i w_i \, \partial L_{\text{cls}} / \partial w_i = 0$. What does that mean for the locations?
+# **1.** Give the untrained model the attention of one that was trained with a large $\lambda$, and
+# train it with $\lambda = 0$. Predict: does the attention branch fall to guessing, as it did at the
+# left end of the slider? Then look.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
-# Scaling all weights by s scales every block by s, which the normalisation undoes. So the loss is
-# constant in s, and its derivative at s = 1 is the sum above. The locations compete: if the class
-# loss wants more of one that is in use, it wants less of another.
-assert_close(normalise(eq_6(7 * w, a)), normalise(eq_6(w, a)))
-assert_close((w * d_w).sum(1), torch.zeros(S, dtype=torch.float64))
+# No. The class loss does not teach the filters to classify, but neither does it undo what they
+# know. This is the paper's first stage, and the reason why its Table 4 is flat at the left.
+staged = copy.deepcopy(untrained)
+staged.attention = models[max(models)].attention
+staged = assess(learn(staged, 0)[0])
+print(f"VLAD branch {staged['accuracy']:.1%}, attention branch {staged['branch']:.1%}")
+if is_saved_run(study.settings) and min(models) == 0 and max(models) >= 10:
+    assert staged["branch"] > sweep["branch"][0] + 0.2
 
 # %% [markdown]
-# **2.** Suppose that attention were perfect: equal weights on the object, and zero elsewhere. Show
-# that the result is plain VLAD on the object's descriptors. Why is this still not the same as
-# cropping the image to the object?
+# **2.** The paper trains with Adam, which divides each parameter's step by the usual size of that
+# parameter's gradient. Predict whether $\lambda = 1000$ still starves the classifier. Then try it.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
-# The zero terms drop out of Eq. 6, and the common weight cancels. But each remaining descriptor has
-# a receptive field that reaches into the background, and a crop would also enlarge the object.
-on_object = torch.arange(N) < 5
-perfect = (on_object.double() / on_object.sum()).expand(S, N)
-assert_close(vlad(x, perfect), vlad(x[:, on_object]))
+# It does not. The classifier's gradient is tiny, and Adam scales it back up. The break at the right
+# end belongs to the optimiser as much as to the loss. A loss weight means little without the two.
+adam = assess(learn(untrained, 1000, lambda m: torch.optim.Adam(m.parameters(), lr=0.01))[0])
+plain = assess(models[1000] if 1000 in models else learn(untrained, 1000)[0])
+print(f"At λ = 1000: {plain['accuracy']:.1%} with our loop, and {adam['accuracy']:.1%} with Adam")
+if is_saved_run(study.settings):
+    assert adam["accuracy"] > plain["accuracy"] + 0.1
 
 # %% [markdown]
-# **3.** How many locations does the trained attention really use? A common measure is
-# $1 / \sum_i w_i^2$. Show that it lies between 1 and $N$, say when it reaches each end, and compute
-# it for the images under "Where it looks".
+# **3.** Show that the denominator of Eq. 5 has no effect on attentional VLAD, and deduce that
+# $\sum_i w_i \, \partial L_{\text{cls}} / \partial w_i = 0$. What does that mean for the locations?
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
-# As wᵢ ≤ 1, Σ wᵢ² ≤ Σ wᵢ = 1, with equality when one location has all the weight. By Cauchy and
-# Schwarz, 1 = (Σ wᵢ)² ≤ N Σ wᵢ², with equality when the weights are uniform.
-weights = attend(model, rows)[1]
-used, locations = 1 / weights.square().sum(1), weights.shape[1]
-assert ((used > 0.999) & (used < 1.001 * locations)).all()
-print(f"In the median image, {used.median():.1f} of {locations} locations")
+# Scaling all weights by s scales every block by s, which the normalisation undoes. So the loss is
+# constant in s, and its derivative at s = 1 is the sum above. The locations compete: if the class
+# loss wants more of one, it wants less of another. (An empty block stays zero, so we skip those.)
+filled = blocks.detach().norm(dim=-1) > 1e-12
+assert_close(F.normalize(ours.blocks(x, 7 * w)[filled]), F.normalize(blocks[filled]))
+assert_close((g * blocks).sum(-1)[filled].sum().item(), 0.0)  # Σ wᵢ ∂L/∂wᵢ = Σ gₖᵀvₖ, by Eq. 6
 
 # %% [markdown]
 # ## References

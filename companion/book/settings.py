@@ -168,3 +168,8 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "seed": _at_least(0),
     "output": _path,
 }
+
+
+def is_saved_run(settings: Settings) -> bool:
+    """Whether these are the settings of the saved notebooks, whose findings the text states."""
+    return vars(settings) | {"output": None, "device": None} == vars(Settings())

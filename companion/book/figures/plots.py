@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
@@ -16,20 +17,32 @@ from PIL import Image
 from companion.book.figures.theme import color
 from companion.results import over_seeds
 
+# Clear where a map is zero, so that the picture shows, then red, and yellow at its largest.
+HEAT = LinearSegmentedColormap.from_list(
+    "heat", [(0, "#D0104C00"), (0.35, "#D0104C78"), (0.7, "#FF7A0090"), (1, "#FFF00098")]
+)
+
 
 def side_by_side(
-    panels: Mapping[str, pd.DataFrame], height: float = 3.1, title: str = "", sharey: bool = False
+    panels: Mapping[str, pd.DataFrame],
+    height: float = 3.1,
+    title: str = "",
+    sharey: bool = False,
+    sharex: bool = False,
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """Axes for each titled table: up to three in a row, and four in two rows of two."""
     columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
     rows = -(-len(panels) // columns)
     size = min(9, 3.2 + 2.3 * columns), height * rows
-    figure, axes = plt.subplots(rows, columns, figsize=size, sharey=sharey, squeeze=False)
+    figure, axes = plt.subplots(
+        rows, columns, figsize=size, sharex=sharex, sharey=sharey, squeeze=False
+    )
     figure.set_layout_engine("constrained", hspace=0.3 / height)  # keeps titles off the row above
     for ax in axes.flat[len(panels) :]:
         ax.remove()
     for ax, name in zip(axes.flat, panels, strict=False):
         ax.set_title(fill(name, 96 // max(2, columns)))
+        ax.tick_params(labelbottom=True)
     if title:
         figure.suptitle(title)
     return figure, list(zip(axes.flat, panels.values(), strict=False))
@@ -39,11 +52,11 @@ def accuracies(panels: Mapping[str, pd.DataFrame], methods: Sequence[str] | None
     """A dot for each method, in a panel for each titled table (live, recorded, published).
 
     A row has a `method`, its `accuracy` in 0..1 and perhaps its `low` and `high`. Several rows of
-    one method are its seeds.
+    one method are its seeds. The panels share one axis, which spans their marks.
     """
     panels = {title: table for title, table in panels.items() if len(table)}
     order = list(methods or dict.fromkeys(m for table in panels.values() for m in table["method"]))
-    figure, pairs = side_by_side(panels, 1.1 + 0.3 * len(order), sharey=True)
+    figure, pairs = side_by_side(panels, 1.1 + 0.3 * len(order), sharey=True, sharex=True)
     for ax, table in pairs:
         for _, runs in table[table["method"].isin(order)].groupby("method"):
             row = runs.iloc[0].to_dict() | (over_seeds(runs) if "seed" in runs else {})
@@ -59,8 +72,8 @@ def accuracies(panels: Mapping[str, pd.DataFrame], methods: Sequence[str] | None
         label = "accuracy, % (95% interval)" if "low" in table else "accuracy, %"
         ax.set(xlabel=label, ylim=(len(order) - 0.5, -0.8))
         ax.set_yticks(range(len(order)), order)
-        ax.margins(x=0.12)
-        ax.locator_params(axis="x", nbins=4)
+        ax.margins(x=0.08)
+        ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
         ax.grid(axis="y", color="0.93")
     return figure
 
@@ -102,8 +115,8 @@ def picture(ax: Axes, image: Image.Image, heat: ArrayLike | None = None, title: 
     if heat is None:
         ax.imshow(image, extent=extent)
     else:
-        ax.imshow(image.convert("L"), cmap="gray", vmin=0, vmax=255, extent=extent)
-        ax.imshow(heat, cmap="inferno", vmin=0, alpha=0.6, interpolation="bicubic", extent=extent)
+        ax.imshow(image.convert("L"), cmap="gray", vmin=-50, vmax=255, extent=extent)
+        ax.imshow(heat, cmap=HEAT, vmin=0, interpolation="bicubic", extent=extent)
     ax.set_title(fill(title, 20) if "\n" not in title else title, fontsize=8)
     ax.set_axis_off()
 

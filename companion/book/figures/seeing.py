@@ -55,7 +55,7 @@ def removing(removal: Removal, removed: int, label: str) -> Figure:
 
 def boxes(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Each map's share inside the box, against the box's area, from `box_table`s."""
-    figure, panels = plots.side_by_side(tables, 1.5 + 0.28 * max(map(len, tables.values())))
+    figure, panels = plots.side_by_side(tables, 1.3 + 0.28 * max(map(len, tables.values())))
     for ax, table in panels:
         y = np.arange(len(table))
         ax.barh(y, 100 * table["area"], color="0.88", label="box's area")
@@ -74,7 +74,7 @@ def boxes(tables: Mapping[str, pd.DataFrame]) -> Figure:
 def parts(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Each map's lift at each part, from `part_table`s."""
     figure, panels = plots.side_by_side(
-        tables, 1.5 + 0.2 * max(t["part"].nunique() for t in tables.values())
+        tables, 1.5 + 0.2 * max(t["part"].nunique() for t in tables.values()), sharex=True
     )
     for ax, table in panels:
         order = table.groupby("part")["lift"].mean().sort_values().index
@@ -84,14 +84,15 @@ def parts(tables: Mapping[str, pd.DataFrame]) -> Figure:
             ax.plot(rows["lift"], y, "os"[shift], color=shade, ms=4, label=name)
         ax.axvline(1, color="0.6", linewidth=0.8)
         ax.set_yticks(range(len(order)), order)
-        ax.set(xlabel="lift (95% interval)", xlim=(0, None))
+        ax.set_xlabel("lift (95% interval)")
+    ax.set_xlim(left=0)
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 
 def deletion(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Accuracy against the share of places removed, from `localisation.deletion` tables."""
-    figure, panels = plots.side_by_side(tables, 3.3)
+    figure, panels = plots.side_by_side(tables, 3.3, sharey=True)
     for ax, table in panels:
         for name, rows in table.groupby("order", sort=False):
             line = rows.assign(removed=100 * rows["removed"])
@@ -102,6 +103,6 @@ def deletion(tables: Mapping[str, pd.DataFrame]) -> Figure:
                 color=SHADES[str(name)],
                 label=f"{name} first" if name != "random" else name,
             )
-        ax.set(xlabel="places removed, %", ylim=(0, 102))
+        ax.set_xlabel("places removed, %")
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure

@@ -152,7 +152,7 @@ def word_patches(images: Sequence[Image.Image], distances: Tensor, firing: Tenso
 def _signed(ax: Axes, image: Image.Image, values: NDArray, limit: float, title: str) -> None:
     """A map over an image: red above zero, blue below, and saturated at `limit`."""
     plots.picture(ax, image.convert("L").convert("RGB"), title=title)
-    style: dict[str, Any] = {"cmap": "RdBu_r", "alpha": 0.75, "interpolation": "bicubic"}
+    style: dict[str, Any] = {"cmap": "RdBu_r", "alpha": 0.6, "interpolation": "bicubic"}
     limit = limit or 1.0  # a map of zeros must come out white
     ax.imshow(values, vmin=-limit, vmax=limit, extent=(0, 1, 1, 0), **style)
 
@@ -181,6 +181,34 @@ def overlays(images: Sequence[Image.Image], titles: Sequence[str], weights: Tens
     return figure
 
 
+def map_rows(
+    images: Sequence[Image.Image], titles: Sequence[str], maps: Mapping[str, Tensor]
+) -> Figure:
+    """Images in a row, and under them a row for each named set of weights [B, N]."""
+    shape = 1 + len(maps), len(images)
+    size = 1.4 * shape[1] + 0.3, 1.4 * shape[0] + 0.3
+    figure, (top, *rows) = plt.subplots(*shape, figsize=size, squeeze=False)
+    for ax, image, title in zip(top, images, titles, strict=True):
+        plots.picture(ax, image, title=title)
+    for row, (name, weights) in zip(rows, maps.items(), strict=True):
+        for ax, image, heat in zip(row, images, as_map(weights), strict=True):
+            plots.picture(ax, image, heat)
+        row[0].text(-0.04, 0.5, name, rotation=90, ha="right", va="center", fontsize=8)
+    return figure
+
+
+def losses(curves: Mapping[str, Sequence[float]], classes: int) -> Figure:
+    """Named cross-entropies at each step of training, and that of a model that only guesses."""
+    figure, ax = plt.subplots(figsize=(5.5, 2.5))
+    for name, values in curves.items():
+        shade = color("attention" if "attention" in name else "netvlad")
+        ax.plot(range(1, len(values) + 1), values, color=shade, label=name)
+    ax.axhline(math.log(classes), color="0.6", linestyle=":", label="guessing")
+    ax.set(xlabel="step", ylabel="loss on the batch", ylim=(0, None))
+    figure.legend(loc="outside right center")
+    return figure
+
+
 def cell_geometry(residuals: Tensor, shares: Mapping[str, Tensor]) -> Figure:
     """Two images' residuals [2, N, D] in one cell, summed under each named set of shares [2, N].
 
@@ -205,41 +233,26 @@ def cell_geometry(residuals: Tensor, shares: Mapping[str, Tensor]) -> Figure:
     return figure
 
 
-def pair_cosines(cosines: Mapping[str, Tensor], same: Tensor) -> Figure:
-    """For each named set of cosines between pairs of images, those within and across classes."""
-    figure, axes = plt.subplots(1, len(cosines), figsize=(7.5, 2.6), sharex=True, sharey=True)
-    bins = np.histogram_bin_edges(torch.cat(list(cosines.values())).numpy(), 30).tolist()
-    kinds = {"same class": same, "different classes": ~same}
-    for ax, (name, values) in zip(axes, cosines.items(), strict=True):
-        for (label, chosen), shade in zip(kinds.items(), PAIR, strict=True):
-            if chosen.any():
-                ax.hist(values[chosen], bins, density=True, color=shade, alpha=0.55, label=label)
-        ax.set(title=name, xlabel="cosine between two VLAD vectors")
-    axes[0].set_ylabel("density of pairs")
-    axes[0].legend()
-    return figure
-
-
 def _against_lambda(ax: Axes, table: pd.DataFrame) -> None:
     weight = table["attention_weight"]
     if "low" in table:
         plots.band(ax, table, "attention_weight", color=color("netvlad"), label="VLAD branch")
-        ax.plot(
-            weight, 100 * table["branch"], "s--", color=color("attention"), label="attention branch"
-        )
+        style: dict[str, Any] = {"color": color("attention"), "markersize": 3}
+        ax.plot(weight, 100 * table["branch"], "s--", label="attention branch", **style)
     else:
-        ax.plot(weight, 100 * table["accuracy"], "o-", color=color("netvlad"))
+        ax.plot(weight, 100 * table["accuracy"], "o-", color=color("netvlad"), markersize=3)
         ax.set_ylabel("accuracy, %")
     # Linear below the smallest positive value, so that a sweep may include λ = 0.
     ax.set_xscale("symlog", linthresh=min(weight[weight > 0], default=1))
-    ax.set_xticks(weight, [f"{value:g}" for value in weight], fontsize=7)
+    ticks = weight.iloc[:: 1 + len(weight) // 7]
+    ax.set_xticks(ticks, [f"{value:g}" for value in ticks], fontsize=7)
     ax.minorticks_off()
     ax.set_xlabel("λ")
 
 
 def lambda_sweeps(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Accuracy against `attention_weight`, in a panel for each titled table."""
-    figure, pairs = plots.side_by_side(tables, 3, sharey=True)
+    figure, pairs = plots.side_by_side(tables, 2.8, sharey=True)
     for ax, table in pairs:
         _against_lambda(ax, table)
     figure.legend(*pairs[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
@@ -249,22 +262,14 @@ def lambda_sweeps(tables: Mapping[str, pd.DataFrame]) -> Figure:
 def lambda_frame(
     weight: float, images: Sequence[Image.Image], maps: Mapping[float, Tensor], sweep: pd.DataFrame
 ) -> Figure:
-    """One λ: its weights [B, N], their change from the smallest λ's, and its place in the sweep."""
-    figure = plt.figure(figsize=(9, 3.7))
-    grid = figure.add_gridspec(2, len(images) + 1, width_ratios=[1] * len(images) + [1.9])
-    least = min(maps)
-    changes = {value: weights - maps[least] for value, weights in maps.items()}
-    limits = torch.stack(list(changes.values())).abs().amax(0).quantile(0.98, dim=-1)
-    for i, image in enumerate(images):
-        above, below = figure.add_subplot(grid[0, i]), figure.add_subplot(grid[1, i])
-        change = changes[weight][i]
-        plots.picture(above, image, as_map(maps[weight][i]), f"weights at λ = {weight:g}")
-        moved = f"{change.abs().sum() / 2:.1%} moved\nsince λ = {least:g}"
-        _signed(below, image, as_map(change), limits[i].item(), moved)
-    ax = figure.add_subplot(grid[:, -1])
+    """One λ: its weights [B, N] over some images, and its place in the sweep."""
+    ratios = [1] * len(images) + [1.7]
+    figure, (*panels, ax) = plt.subplots(1, len(ratios), figsize=(9, 2.6), width_ratios=ratios)
+    for panel, image, heat in zip(panels, images, as_map(maps[weight]), strict=True):
+        plots.picture(panel, image, heat, f"λ = {weight:g}")
     _against_lambda(ax, sweep)
-    accuracy = 100 * sweep.set_index("attention_weight")["accuracy"][weight]
-    ax.plot(weight, accuracy, "o", color=PAIR[1], markersize=9)
-    ax.set_title(f"{accuracy:.1f}% at λ = {weight:g}")
+    here = 100 * sweep.set_index("attention_weight").loc[weight]
+    ax.axvline(weight, color=PAIR[1])
+    ax.set_title(f"VLAD {here['accuracy']:.0f}%, attention {here['branch']:.0f}%")
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower right", ncols=2)
     return figure
