@@ -26,9 +26,14 @@
 #
 # You need to know CNNs and linear algebra, and to read PyTorch. This chapter derives nothing. It
 # trains one model, asks it where it looks, and lays out the road.
+#
+# The birds in this book are **synthetic**, so that it runs with no dataset to download. **For real
+# photographs, set `profile = "birds"`** in the next cell, or run `companion run -p profile birds`.
+# That fetches CUB-200 once (1.15 GB) and uses 12 of its species. The text describes the saved run.
+# Other parameters give other figures, in every chapter.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; it fills any None here
 dataset = None
 root = None
 num_classes = None
@@ -45,15 +50,16 @@ output = None
 # %% tags=["set-up"]
 import pandas as pd
 import torch
-from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
+from companion.book.analysis import attending, localisation
 from companion.book.evidence import records
 from companion.book.figures import plots
+from companion.book.figures import vlad as figures
 from companion.book.figures.diagrams import Block, pipeline
 from companion.book.report import assess
-from companion.datasets.images import read_view
+from companion.book.settings import is_saved_run
 from companion.results import interval
 
 book.use_theme()
@@ -63,17 +69,17 @@ study = book.Study(book.read_parameters(globals()))
 data = study.data
 classes = data.train.query("target < 4").groupby("target")
 examples = pd.concat([classes.head(1).sort_values("target"), classes.tail(1).sort_values("target")])
-views = [read_view(row.path, row.crop, 224, "crop") for row in examples.itertuples()]
+views = figures.views(examples)
 study.show(plots.gallery(views, list(examples["label"]), columns=len(views) // 2), "00_question")
 data
 
 # %% [markdown]
 # Each column is one class. Try to find what its two pictures share that the next column lacks.
 #
-# By default these are **specimens**: synthetic birds, drawn from a seed over cluttered backgrounds,
-# because the papers' photographs may not be redistributed. They are good for seeing how a method
-# works. Only real data decides a claim, so later chapters keep three kinds of number apart:
-# *published* in a paper, *recorded* by us on real photographs, and *live* in the notebook.
+# We call these drawings **specimens**. A species has a coat and one small mark, and the insects and
+# flowers mean nothing. Specimens show how a method works, but only real data decides a claim. So
+# the book keeps three kinds of number apart: *published* in a paper, *recorded* by us on real
+# photographs, and *live* in the notebook.
 #
 # ## Train, predict, explain
 #
@@ -89,7 +95,7 @@ data
 # ```
 #
 # The chapters write `study.fit`, which calls `companion.fit` with the parameters at the top of the
-# notebook and remembers the result. The first run is the slow one: it fetches the pretrained
+# notebook and remembers the result. The first run takes a few minutes: it fetches the pretrained
 # network, the **backbone**, and passes every image through it. All chapters then share that work.
 
 # %%
@@ -105,17 +111,21 @@ print(f"Guessing would get {1 / len(data.classes):.1%}.")
 # Now for predictions, on the first test image of each of a few classes.
 
 # %%
-unseen = data.test.groupby("target").head(1).head(5)
-seen = [model.explain(row.path, crop=row.crop) for row in unseen.itertuples()]
-titles = [f"true:\n{label}" for label in unseen["label"]]
-titles += [f"predicted, {one.probability:.0%}:\n{one.label}" for one in seen]
-heats = [None] * len(seen) + [one.maps["attention"] for one in seen]
-study.show(plots.gallery([one.image for one in seen] * 2, titles, heats, len(seen)), "00_attention")
+unseen = data.test.groupby("target").head(1).head(6)
+answers = model.predict(unseen)
+titles = [
+    f"{row.label}\n{row.probability:.0%}, {'right' if row.label == truth else 'wrong'}"
+    for row, truth in zip(answers.itertuples(), unseen["label"], strict=True)
+]
+maps = attending.controls(model, unseen)
+del maps["descriptor length"]
+study.show(figures.map_rows(figures.views(unseen, model.spec.resize), titles, maps), "00_attention")
 
 # %% [markdown]
-# The lower row shows the model's **attention**: the weight that it gave to each place when it
-# pooled, brighter for more. Training gave it one class name for each image and never said where
-# the object is. Judge for yourself how much of the weight has found it; we will return to this.
+# The bottom row is the model's **attention**: the weight that it gave to each place when it pooled,
+# from clear through red to yellow. The row above is the same kind of map before any training. That
+# one already finds the bird, along with everything else that the backbone knows. Training, on one
+# class name for each image, has taught the map what to ignore.
 #
 # ## The one idea
 #
@@ -155,9 +165,8 @@ study.show(pipeline(main, side, links=links, title="The shape of the book's mode
 # $x$ that is assigned to the $k$th. Without attention every weight is $1 / N$. The prefix `att-`
 # learns the weights instead, and since it touches nothing else, it goes with any pooling.
 #
-# The book has a habit: write the equation as a few naive lines, then assert in double precision
-# that the package's fast form agrees. Here it is for the first time, on a test image's descriptors
-# and the attention that the model gave them.
+# The book has a habit: write the idea in a few plain lines, then assert that the package's fast
+# form agrees. Here it is for the first time, on a test image's descriptors and their attention.
 
 # %%
 batch = next(model.descriptors(unseen.head(1)))
@@ -180,24 +189,6 @@ assert_close(pool(lambda x_i: x_i, x, w), nn.AveragePool()(x[None], w[None])[0])
 assert_close(pool(outer, x, w), nn.gram(x[None], w[None])[0])
 
 # %% [markdown]
-# VLAD is the same sum with another $\phi$, taken on descriptors scaled to unit length. The
-# codewords of a new layer are random, which is enough to check the formula.
-
-# %%
-torch.manual_seed(study.settings.seed)
-vlad = nn.NetVLAD(D, words=8).double().requires_grad_(False)
-vlad.start(vlad.codebook)  # works out the assignment again, now in double precision
-
-
-def residuals(x_i):
-    offsets = F.normalize(x_i, dim=0) - vlad.codebook
-    shares = (-vlad.alpha * offsets.square().sum(1)).softmax(0)  # most for the nearest codeword
-    return shares[:, None] * offsets
-
-
-assert_close(pool(residuals, x, w), vlad.residuals(x[None], w[None])[0])
-
-# %% [markdown]
 # Does the choice matter? Here are the plainest pooling (`gap`), the first paper's (`att-netvlad`)
 # and the second's (`lrbp`), all from the same pretrained backbone.
 
@@ -208,8 +199,7 @@ for row in table.to_dict("records"):
     print(f"{row['method']:<12} {interval(row)}, with a head of {row['head_megabytes']:.2f} MB")
 
 # %% [markdown]
-# Each mark is a test accuracy, and its bar is the interval. Where two bars overlap widely, this
-# picture alone does not rank the methods. Read the sizes too, since a richer $\phi$ is paid for in
+# FINDINGS0 Read the sizes too, since a richer $\phi$ is paid for in
 # parameters. How to keep the accuracy and lose the size is the subject of the second paper.
 #
 # ## The map
@@ -297,13 +287,12 @@ for row in table.to_dict("records"):
 # |---|---|
 # | read and edit in JupyterLab | `companion lab` |
 # | execute every chapter | `companion run` |
-# | execute one on real birds | `companion run 4 -p dataset cub -p num_classes 50` |
+# | execute one on real birds | `companion run 4 -p profile birds` |
 # | get the weights before going offline | `companion fetch` |
 #
 # Each chapter begins with the same cell of [parameters](../docs/parameters.md). What you leave at
-# `None` comes from the **profile**: `laptop` by default, `tiny` for a quick check that the code
-# runs, and `paper` for the papers' sizes and schedules, which need a GPU. The text quotes no result
-# that a parameter can change, so it stays true when you change one.
+# `None` comes from the **profile**: `laptop` by default, `birds` for photographs, `tiny` for a quick
+# check that the code runs, and `paper` for the papers' sizes and schedules, which need a GPU.
 #
 # On a hosted kernel such as Colab, upload the notebook and put one line in a new first cell. The
 # package is not on PyPI, so name the repository that you cloned, or a wheel built from it:
@@ -312,12 +301,11 @@ for row in table.to_dict("records"):
 # %pip install "pooling-companion @ git+<URL of your clone>"
 # ```
 #
-# ## What we learned
+# ## The answer
 #
-# - A backbone turns an image into a set of descriptors, and pooling turns the set into a vector.
-# - Every pooling here is $\sum_i w_i \phi(x_i)$. The choice of $\phi$ and the choice of weights are
-#   independent, and attention is a way to learn the weights.
-# - An accuracy needs its interval, and a claim needs real data.
+# Describe every place, and add the descriptions up in a way that does not drown the small mark.
+# Every pooling here is $\sum_i w_i \phi(x_i)$. One paper improves the weights $w_i$, and both use a
+# richer $\phi$.
 #
 # ## Exercises
 #
@@ -331,15 +319,19 @@ order = torch.randperm(N)
 assert_close(nn.gram(x[None, order], w[None, order])[0], pool(outer, x, w))
 
 # %% [markdown]
-# **2.** Show that cropping the feature map is a special case of attention: find weights under which
-# pooling all places gives the same as pooling the first half of them uniformly.
+# **2.** Let the trained model see only the tenth of the places that it attends to most, and then
+# only the half that it attends to least. Predict both accuracies, then measure them.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
-# Share the weight equally inside the crop, and give none outside. Attention is a soft, learned box.
-half = (N + 1) // 2
-inside = (torch.arange(N) < half).double() / half
-assert_close(nn.gram(x[None], inside[None]), nn.gram(x[None, :half]))
+# The best tenth is nearly as good as everything. The worst half is five times as large, and leaves
+# the model close to guessing.
+weights = localisation.cheap_maps(model, data.test)["attention"]
+best = localisation.deletion(model, data, {"least attended go": -weights}, [0.9]).iloc[0]
+worst = localisation.deletion(model, data, {"most attended go": weights}, [0.5]).iloc[0]
+print(f"The best tenth: {interval(best)}\nThe worst half: {interval(worst)}")
+if is_saved_run(study.settings):
+    assert best["low"] > worst["high"]
 
 # %% [markdown]
 # **3.** Let $D = 2$, with one feature for "red" and one for "wing". Make two images of two places

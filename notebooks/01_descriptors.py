@@ -19,7 +19,7 @@
 # into a class. They are the baselines that the rest of the book tries to beat.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; it fills any None here
 dataset = None
 root = None
 num_classes = None
@@ -63,10 +63,7 @@ data
 #
 # ## The datasets
 #
-# Unless you chose another `dataset`, the pictures are our **specimens**: synthetic birds, drawn
-# from a seed over clutter, whose species differ in small parts. They need no download and they make
-# each idea visible. But they only teach: whether a paper's claim holds is decided on photographs.
-#
+# The default pictures are the tour's synthetic **specimens**. The papers use photographs.
 # Kong and Fowlkes use four benchmarks, which their Table 3 describes.
 
 # %%
@@ -118,16 +115,17 @@ images = figures.views(rows, gap.spec.resize)
 raw = torch.cat(list(gap.descriptors(rows)))
 x = gap.head.descriptors(raw).cpu()  # rescaled, and rectified if the method asks for it
 
-place = int(x[0].norm(dim=-1).argmax())
+telling = x[0] @ gap.head.classifier.weight[rows["target"].iloc[0]].cpu()
+place = int(telling.argmax())
 study.show(figures.feature_map(images[0], x[0], place), "01_feature_map")
 print(f"N = {x.shape[1]} descriptors of length D = {x.shape[2]}")
 print(f"{(x == 0).float().mean():.0%} of their entries are zero")
 
 # %% [markdown]
-# The marked location is the one with the longest descriptor, which is drawn in the middle. It is
-# one column of the matrix on the right, and that matrix is all that the classifier will be told
-# about the image. VGG's last convolution is followed by a ReLU, and the option `relu` says on which
-# side of it a method reads. After it the descriptors are *rectified*: every negative entry is zero.
+# The marked location is the one that tells this model most about the species, and its descriptor is
+# drawn in the middle. It is one column of the matrix on the right, and that matrix is all that the
+# classifier will be told about the image. Most of it is zero, because VGG's last convolution is
+# followed by a ReLU. The option `relu` says on which side of that a method reads.
 #
 # ### How much does a descriptor see?
 #
@@ -173,9 +171,9 @@ titles = [
 study.show(figures.overlays(images, titles, cosines), "01_similarity")
 
 # %% [markdown]
-# Each map is scaled to its own brightest place, which is that image's best match for $q$. The match
-# is found by appearance, at whatever position it happens to be. This suggests treating the
-# descriptors as a **set**: what is in the image matters, and where it is does not.
+# Each map turns yellow at that image's best match for $q$. FINDINGS1A The match is found by
+# appearance, wherever it happens to be. This suggests treating the descriptors as a **set**: what
+# is in the image matters, and where it is does not.
 #
 # ## Three ways from descriptors to a class
 #
@@ -274,15 +272,13 @@ study.show(plots.accuracies(comparisons.panels(data, live, published), methods),
 print(f"Guessing would score {1 / len(data.classes):.1%}")
 
 # %% [markdown]
-# The book keeps three kinds of number apart. **Live** ones were computed just now, with your
-# settings. **Recorded** ones, where there is such a panel, come from this code on real photographs.
-# **Published** ones are the papers': here `fc` is from Kong's Table 2, `fc-conv` from Nakka's
-# Table 1 and `gap` from their Table 5, with the backbone fine-tuned on the whole dataset, by each
-# paper's own recipe. The panels differ in data and in training, so compare their patterns and not
-# their values. At 224 pixels there is no room to slide, so expect `fc` and `fc-conv` to tie.
+# FINDINGS1B
 #
-# Each bar is a 95% interval for the luck of the draw of test images. It leaves out the luck of
-# training, which another `seed` would show.
+# **Live** numbers were computed just now. **Recorded** ones come from this code on photographs.
+# **Published** ones are the papers', with the backbone fine-tuned: `fc` from Kong's Table 2, and
+# `fc-conv` and `gap` from Nakka's Tables 1 and 5. The panels differ in data and in training, so
+# compare their patterns and not their values. Each bar is a 95% interval for the luck of the draw
+# of test images.
 #
 # ## What the mean sees, and what it forgets
 #
@@ -307,8 +303,8 @@ for_truth = votes[range(len(rows)), :, rows["target"].tolist()]
 study.show(figures.overlays(images, list(rows["label"]), for_truth), "01_votes")
 
 # %% [markdown]
-# Bright places vote for the true class, and votes against it are drawn as zero. The formula has two
-# weaknesses, and the book follows both.
+# The votes for the true class come mostly from the bird. Votes against it are not drawn. The
+# formula has two weaknesses, and the book follows both.
 #
 # 1. **The mean blends everything.** A red wing with a black head can average to the same vector as
 #    a black wing with a red head. The cure is a richer $\phi$: residuals to a codebook in
@@ -317,13 +313,12 @@ study.show(figures.overlays(images, list(rows["label"]), for_truth), "01_votes")
 # 2. **Every location has the same weight**, a leaf as much as a beak. The cure is to learn the
 #    $w_i$, which is attention: [chapter 3](03_attention.ipynb).
 #
-# ## What we learned
+# ## The answer
 #
-# - A backbone turns an image into $N$ descriptors of length $D$, each of a wide patch.
-# - Fully connected layers give each location its own weights. A pooling treats the descriptors as a
-#   set, and so takes images of any size.
-# - A linear function that ignores order can see only the mean. To see more we need a non-linear
-#   $\phi$, or weights that depend on the image.
+# What is left is a set of $N$ descriptors of length $D$, each of a wide patch. They can be compared
+# wherever they come from, so a classifier need not care about their order. But a linear function
+# that ignores order sees only their mean. To see more we need a non-linear $\phi$, or weights that
+# depend on the image.
 #
 # ## Exercises
 #
@@ -343,20 +338,18 @@ products = pool((two[..., :, None] * two[..., None, :]).flatten(2))
 assert not torch.allclose(products[0], products[1])
 
 # %% [markdown]
-# **2.** A bird covers a share $p$ of the locations, and the rest is background. Write the mean
-# descriptor in terms of the bird's mean and the background's. If another bird takes its place on
-# the same background, how far does the mean move? What does that say about cropping to a bounding
-# box?
+# **2.** Take as $q$ the *longest* descriptor of the first image, or the *shortest*. Predict where
+# each one's matches lie in the other images. Then draw the cosines again.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
-# The mean is p × (the bird's mean) + (1 − p) × (the background's), so the difference between two
-# birds is multiplied by p, while a change of background enters with 1 − p. A crop raises p.
-first, second, background = torch.randn(3, 1, 100, 8, dtype=torch.float64)
-for covered in (5, 50):
-    a, b = (torch.cat([bird[:, :covered], background[:, covered:]], 1) for bird in (first, second))
-    between_birds = pool(first[:, :covered]) - pool(second[:, :covered])
-    assert_close(pool(a) - pool(b), covered / 100 * between_birds)
+# A long descriptor belongs to something that ImageNet taught, a bird or an insect, and matches its
+# like. A short one is background and matches all over. A cosine ignores length, as VLAD will.
+lengths = x[0].norm(dim=-1)
+chosen = {"like the longest": int(lengths.argmax()), "like the shortest": int(lengths.argmin())}
+likeness = {name: F.cosine_similarity(x, x[0, i], dim=-1) for name, i in chosen.items()}
+study.show(figures.map_rows(images, list(rows["label"]), likeness), "01_other_queries")
+assert likeness["like the longest"][0].argmax() == lengths.argmax()  # it finds itself
 
 # %% [markdown]
 # **3.** A model with accuracy $p$, tested on $n$ images, has a standard error of

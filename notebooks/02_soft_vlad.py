@@ -360,18 +360,23 @@ print(f"{(old != new).float().mean():.1%} of the descriptors changed their cell"
 #
 # ### What do the codewords stand for?
 #
-# We take five well-used codewords, from one whose descriptors fire strongly to one whose
-# descriptors hardly fire, and cut out the patches of test images that are nearest to each.
+# A class's score is a sum over the blocks, so we can ask how much each codeword adds to the true
+# class's lead. We take five, from the most useful to the least, and cut out the patches of test
+# images that are nearest to each.
 
 # %%
-firing, seen = seen.relu().norm(dim=-1), F.normalize(seen, dim=-1)
+votes = model[1].weight.cpu()
+votes = (votes - votes.mean(0))[rows["target"].tolist()] * ours(seen.double())
+merit = votes.view(len(rows), K, D).sum(-1).mean(0)
+
+seen = F.normalize(seen, dim=-1)
 words = model[0].codebook.cpu()
 distances = torch.cdist(seen, words[None])  # [B, N, K]
-study.show(figures.word_patches(figures.views(rows, test.resize), distances, firing), "02_words")
+study.show(figures.word_patches(figures.views(rows, test.resize), distances, merit), "02_words")
 
 # %% [markdown]
-# Each row is one kind of thing, though nobody named it. But only a few words are parts of a bird.
-# k-means knows nothing of the classes, and spends its words wherever there are many descriptors.
+# Each row is one kind of thing, though nobody named it. The useful words are parts of a bird, and
+# they are few. k-means knows nothing of the classes, and spends most words on everything else.
 #
 # ### How soft is α = 100?
 #
@@ -403,10 +408,10 @@ book.slider(draw, "02_alpha", study.settings.output, alpha=sharpness)
 # %% [markdown]
 # At small $\alpha$ the cells melt together, and every block sees the same mean (exercise 2). At
 # large $\alpha$ the assignment is hard and passes back almost no gradient (exercise 3). The paper's
-# $\alpha = 100$ is nearly hard: most descriptors give almost everything to one codeword, and only
-# those near a border are shared.
+# $\alpha = 100$ lies between. The toy's few codewords are far apart, so its cells look sharp. But
+# the middle panel shows that many real descriptors are shared, between two or three codewords.
 #
-# Yet the right-hand curve is still well below 1 there. A cell that an image leaves empty has a
+# The right-hand curve stays below 1 even for sharp cells. A cell that an image leaves empty has a
 # block of zeros in hard VLAD. In soft VLAD it receives a trace of the descriptors nearby, and
 # intra-normalisation enlarges that trace to full length.
 #
@@ -518,7 +523,7 @@ book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megab
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
 # One word is average pooling of unit descriptors, in which a leaf counts as much as a beak. It does
-# badly. A handful of words already gives the bird cells of its own, and wins back most of the gap.
+# badly. A handful of words already gives the bird cells of its own, and does about as well as 64.
 smaller = {K: learn(k_means(sample, K))[0] for K in (1, 8)}
 for K, each in (smaller | {64: model}).items():
     print(f"K = {K:>2}: {interval(grade(test.map(each), data))}")

@@ -232,8 +232,7 @@ study.show(figures.map_rows(images, labels, {k: w[shown] for k, w in maps.items(
 # %% [markdown]
 # All three find the bird. Even the untrained module does, because $H$ is quadratic in $x$: whatever
 # the filters are, it is large where the descriptor is long. **What training adds is what the map
-# leaves out.** The insects and flowers fade, and the weight gathers on the head, where most species
-# have their mark.
+# leaves out.** The insects and flowers fade, and the bird stays.
 #
 # Six pictures could be luck. The specimens and CUB have a box round each bird, which no loss saw.
 # Over all test images, we measure how much of each map's sum lies in the box, how much of its top
@@ -252,8 +251,8 @@ if tables := records.sources(data, measured, records.recorded("03_controls")):
     study.show(seeing.boxes(tables), "03_controls")
 
 # %% [markdown]
-# On the specimens, the controls put their peak on something else in about every other image, and
-# the trained map hardly ever does. FINDINGS3A
+# On the specimens, the controls put their peak on something else in most images, and the trained
+# map hardly ever does. FINDINGS3A
 #
 # Here are the two factors of the trained map and their product, for each image's true class. Red is
 # positive and blue is negative.
@@ -265,9 +264,9 @@ factors = {"class-agnostic": agnostic, "× class-specific": specific, "= H": agn
 study.show(figures.signed_maps(images[:3], labels[:3], factors), "03_factors")
 
 # %% [markdown]
-# The agnostic filter has become a detector of birds' heads, and the product is pale wherever that
-# is silent. Its sign means nothing: replacing $u$ by $-u$ and every $t_c$ by $-t_c$ leaves $H$ as
-# it was.
+# The agnostic filter has turned towards birds, though it still answers a little to insects. The
+# class-specific one picks the part that speaks for this species, such as a streaked breast. The
+# product is pale wherever either factor is.
 #
 # ## It is a bilinear classifier of rank one
 #
@@ -344,8 +343,8 @@ study.show(figures.gain_plot(comparisons.leads(panels, [("attention", "gap")])),
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
-# The loss falls, since a few hundred images can be learned by heart. But any detail serves for
-# that, a butterfly as well as a bird. So it was the labels' meaning that moved the map.
+# The loss falls a little, since images can be learned by heart. Any detail serves for that, so the
+# map scatters over birds, butterflies and leaves. It was the labels' meaning that moved it.
 fooled, wrong_losses = learn(train.mislabelled())
 print(f"The loss went from {wrong_losses[0]:.2f} to {wrong_losses[-1]:.2f}")
 both = {"true labels": maps["trained attention"], "random labels": test.map(lambda x: fooled(x)[1])}

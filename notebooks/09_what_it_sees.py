@@ -17,7 +17,7 @@
 # model sees, set Nakka and Salzmann's attention beside them, and then replace the eye by numbers.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; it fills any None here
 dataset = None
 root = None
 num_classes = None
@@ -30,7 +30,7 @@ epochs = None
 device = None
 seed = None
 output = None
-examples = 4  # test images that get the two costly maps
+examples = 3  # test images that get the two costly maps
 segments = None  # superpixels an image; None is 200 at the paper profile, and 30 otherwise
 shares = [0, 0.05, 0.1, 0.25, 0.5, 0.75]  # of the places, removed in the last experiment
 
@@ -40,15 +40,14 @@ import copy
 import numpy as np
 import pandas as pd
 import torch
-from IPython.display import display
 from torch.testing import assert_close
 
-from companion import book, nn, results
-from companion.book.analysis import localisation, saliency
+from companion import book, nn
+from companion.book.analysis import attending, localisation, saliency
 from companion.book.evidence import records
 from companion.book.figures import plots, seeing
 from companion.book.figures.diagrams import Block, pipeline
-from companion.model.explain import evidence
+from companion.model.explain import as_map, evidence
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -57,8 +56,7 @@ study = book.Study(book.read_parameters(globals()))
 # We need one model from each paper: attentional NetVLAD from
 # [chapter 4](04_attentional_vlad.ipynb) and the low-rank bilinear classifier (LRBP) from
 # [chapter 7](07_frobenius_margin.ipynb). A seed draws the example images, so nobody has picked
-# them, and each is explained for its true class whether or not the model gets it right. The default
-# dataset, `specimens`, is synthetic: it teaches the methods, and only photographs decide a claim.
+# them, and each is explained for its true class whether or not the model gets it right.
 
 # %%
 data = study.data
@@ -76,7 +74,7 @@ figure = plots.gallery([one.image for one in shown], titles, heats, columns=len(
 study.show(figure, "09_question")
 
 # %% [markdown]
-# Bright places are those that each map favours, and $p$ is the probability that LRBP gives the true
+# Yellow places are those that each map favours, and $p$ is the probability that LRBP gives the true
 # class. The top row is a part of the model: the pooling weights $w_i$ of the $N$ places. The bottom
 # row is made afterwards, by asking a model that has no attention what it relied on.
 #
@@ -206,7 +204,8 @@ assert_close(torch.autograd.grad(torch.trace(A @ A.T @ pooled) / 2, X)[0], sent_
 # ### 2. Activation magnitude
 #
 # The second map is $\lVert x_i \rVert_1 / D$, the mean absolute value of a descriptor's $D$
-# channels, after VGG's ReLU. It involves neither the class nor the classifier. On a frozen backbone
+# channels, after VGG's ReLU. This is chapter 3's descriptor length, measured in the 1-norm.
+# It involves neither the class nor the classifier. On a frozen backbone
 # it shows only what pretraining taught, which makes it a useful control: a map that does no better
 # has shown nothing about the method. It does bear on bilinear pooling, where doubling $x_i$ makes
 # its term $x_i x_i^\top$ four times as large.
@@ -219,32 +218,34 @@ assert_close(torch.autograd.grad(torch.trace(A @ A.T @ pooled) / 2, X)[0], sent_
 #
 # This greedy search tries $M + (M - 1) + \dots + 1 = M(M + 1) / 2$ images: 20,100 for the 200
 # segments of the authors' finest setting. The `paper` profile does exactly that. The others use
-# fewer segments and remove the best third of those left in each round, for about
-# $M (1 + \frac23 + \frac49 + \dots) = 3M$ trials.
+# fewer segments and remove the better half of those left in each round, for about
+# $M (1 + \frac12 + \frac14 + \dots) = 2M$ trials.
 
 # %%
 greedy = study.settings.profile == "paper"
-count, share = segments or (200 if greedy else 30), 0 if greedy else 1 / 3
+count, share = segments or (200 if greedy else 30), 0 if greedy else 0.5
 slopes = [saliency.back_projection(lrbp, one.image, one.label) for one in seen]
 removals = [saliency.remove_superpixels(lrbp, one.image, one.label, count, share) for one in seen]
 study.show(seeing.three_ways(seen[:4], slopes[:4], removals[:4]), "09_kong_fig8")
 
 # %% [markdown]
 # This reproduces Kong and Fowlkes's Fig. 8, with the back-projection lightly blurred for the page.
-# The last column keeps only the superpixels that were the last to go. Look for whether the three
-# agree, and whether they pick the whole object or one part of it.
+# The last column keeps only the superpixels that were the last to go. The first two maps light up
+# whatever VGG finds striking, insects included. Only removal asks about the true class, and what it
+# keeps is mostly bird.
 #
-# The slider replays the search for the first image. Where the curve rises, the removed patches
-# were distracting the model; where it falls, they held something that the class needs. Grey patches
-# have edges that no training image had, so some of the change is a response to those.
+# The slider replays the search for the first image. The score holds or rises while the background
+# goes, and falls when the bird does. Grey patches have edges that no training image had, so some of
+# the change is a response to those.
 
 # %%
-total = len(removals[0].scores) - 1
-stops = np.unique(np.linspace(0, total, 8).round().astype(int)).tolist()
+total = len(removals[0])
+stops = np.unique(np.linspace(0, total, 12).round().astype(int)).tolist()
+curve = saliency.replay(lrbp, removals[0], seen[0].label, stops)
 
 
 def draw(removed):
-    return seeing.removing(removals[0], removed, seen[0].label)
+    return seeing.removing(removals[0], curve, removed, seen[0].label)
 
 
 axis = book.Axis("superpixels removed", stops, 0.7 * total)
@@ -269,12 +270,14 @@ book.slider(draw, "09_superpixels", study.settings.output, removed=axis)
 # in the box, and how often its *peak* is. The removal map is nothing but an order, so judge it by
 # those two.
 #
-# Attention and magnitude come from cached descriptors, and we measure them on every test image.
-# The others were made one image at a time, so all five meet only on the few examples. Each row
-# states its number of images, $n$.
+# Attention, magnitude and chapter 3's untrained attention come from cached descriptors, and we
+# measure them on every test image. The others are costly, so they meet only on the few examples.
+# Each row states its number of images, $n$.
 
 # %%
 cheap = localisation.cheap_maps(attender, data.test)
+untrained = attending.controls(attender, data.test)["untrained attention"]
+every = cheap | {"untrained attention": as_map(untrained)}
 kong = {
     "evidence": [one.maps["evidence"] for one in seen],
     "back-projection": slopes,
@@ -284,7 +287,7 @@ kong = {
 few = {"attention": [one.heat for one in attended]}
 in_boxes = pd.concat(
     [
-        localisation.box_table(cheap, data.test, attender.spec.resize),
+        localisation.box_table(every, data.test, attender.spec.resize),
         localisation.box_table(few, chosen, attender.spec.resize),
         localisation.box_table(kong, chosen, lrbp.spec.resize),
     ],
@@ -303,13 +306,12 @@ def report(table, name, plot):
 
 
 report(in_boxes, "09_boxes", seeing.boxes)
-if len(in_boxes):
-    display(book.in_percent(in_boxes.set_index("map"), "area", "share", "top_tenth", "peak"))
 
 # %% [markdown]
-# A mark to the right of its grey bar beats chance. The lines are 95% intervals for the mean share
-# over images: with a handful of images they are wide, and raising `examples` narrows them. If the
-# images were cropped to their boxes, every measure is 100% and says nothing.
+# Every map beats its grey bar, so every map finds the bird. On the specimens, trained attention is
+# far ahead of both controls, because we planted things there that fool them.
+#
+# FINDINGS9A
 #
 # ### Which parts does it favour?
 #
@@ -325,8 +327,8 @@ if len(lifts):
     print("Attention's favourites:", ", ".join(favourites["part"]))
 
 # %% [markdown]
-# Parts that lie close together, such as the eye, the crown and the beak, often share a cell, and
-# each descriptor sees well beyond its own cell. Read the ranking by regions of the body.
+# FINDINGS9B Parts that lie close together often share a cell, and each descriptor sees well beyond
+# its own, so read the ranking by regions of the body.
 #
 # ### Does the model need those places?
 #
@@ -343,46 +345,30 @@ guides = cheap | {"least attention": -cheap["attention"], "random": noise}
 deleted = localisation.deletion(attender, data, guides, shares)
 report(deleted, "09_deletion", seeing.deletion)
 
-# %%
-right = deleted.set_index(["order", "removed"])["correct"].map(results.unpack)
-costs = {s: results.paired(right["attention", s], right["random", s]) for s in shares if s}
-print("Accuracy with the most attended places removed, less that with random ones, in points:")
-(100 * pd.DataFrame(costs).T).rename_axis("share removed").round(1)
-
 # %% [markdown]
-# Where `high`, the upper end of the paired 95% interval, is below zero, the attended places matter
-# more than random ones. Two cautions apply. Neighbouring descriptors overlap, so scattered removal
-# loses little, and any map that removes a whole region can beat it: the magnitude's curve is the
-# harder comparison. And this model was trained to rely on its attention, so the test shows that the
-# map is faithful to the model, not that attention made the model better.
-# [Chapter 11](11_scoreboard.ipynb) asks that.
+# FINDINGS9C
 #
-# ## What we learned
+# ## The answer
 #
-# - Any weighted pooling can be asked for its evidence, by a derivative with respect to its weights.
-# - Kong and Fowlkes's three maps answer different questions: which pixels move the responses
-#   against the class, where the backbone is active, and which regions the score can't do without.
-# - A map's share inside the box means something only beside the box's area, and beside a control
-#   that owes nothing to the classifier.
-# - Lying on the object and mattering to the prediction are separate properties, with separate
-#   tests.
+# Yes, the model looks at the bird, and its prediction rests on what it sees there. But so does a
+# map that never saw a label. On photographs of birds, plain descriptor length ranks the places
+# better than the trained attention does. Attention pulls ahead only where the backbone is excited
+# by the wrong things. A picture of attention proves little without that control beside it.
 #
 # ## Exercises
 #
-# **1.** Show that the evidence of all places sums to zero, whatever the pooling.
-#
-# <details><summary>Derivation</summary>
-#
-# Write $\bar s = \sum_j w_j \, \partial s / \partial w_j$. Then
-# $\sum_i e_i = \bar s - \bar s \sum_i w_i = 0$, since the weights sum to one. Opening every gate
-# alike changes nothing.
-#
-# </details>
+# **1.** Raise the magnitude to the fourth power, which takes no training at all. Predict which of
+# the three box measures change, and in which direction. Then measure.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
-# The positive evidence that we draw is balanced by as much negative evidence elsewhere.
-assert_close(derived.clamp(min=0).sum(), -derived.clamp(max=0).sum())
+# No place changes its rank, so the top tenth and the peak stay. The share rises, since the map is
+# now more sharply on its favourites. A high share may be nothing more than high contrast.
+length = cheap["magnitude"].astype(float)
+powers = {"magnitude": length, "its fourth power": length**4}
+if len(both := localisation.box_table(powers, data.test, attender.spec.resize)):
+    study.show(seeing.boxes({records.live_title(data): both}), "09_contrast")
+    assert np.allclose(*both[["top_tenth", "peak"]].to_numpy())
 
 # %% [markdown]
 # **2.** Photographers put the bird in the middle. Make a map that never looks at the image, a blob
@@ -397,27 +383,20 @@ blind = localisation.in_box(np.outer(bell, bell), np.array([[0.25, 0.25], [0.75,
 assert np.isclose(blind["area"], 0.25) and blind["share"] > 0.7 and np.isclose(blind["peak"], 1)
 
 # %% [markdown]
-# **3.** Removing several superpixels a round is a shortcut. Invent a score on three superpixels for
-# which removing the two best at once is much worse than two greedy steps.
+# **3.** Show that the evidence of all places sums to zero, whatever the pooling.
+#
+# <details><summary>Derivation</summary>
+#
+# Write $\bar s = \sum_j w_j \, \partial s / \partial w_j$. Then
+# $\sum_i e_i = \bar s - \bar s \sum_i w_i = 0$, since the weights sum to one. Opening every gate
+# alike changes nothing.
+#
+# </details>
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
-# Two wings show the same patch. Either can go at no cost, so one round takes both.
-everything = {"left wing", "right wing", "beak"}
-
-
-def score(kept):
-    return 5 * bool(kept & {"left wing", "right wing"}) + ("beak" in kept)
-
-
-def cheapest(kept):
-    return sorted(kept, key=lambda piece: -score(kept - {piece}))
-
-
-at_once = everything - set(cheapest(everything)[:2])
-stepwise = everything - {cheapest(everything)[0]}
-stepwise -= {cheapest(stepwise)[0]}
-assert (score(at_once), score(stepwise)) == (1, 5)
+# The positive evidence that we draw is balanced by as much negative evidence elsewhere.
+assert_close(derived.clamp(min=0).sum(), -derived.clamp(max=0).sum())
 
 # %% [markdown]
 # ## References

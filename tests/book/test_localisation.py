@@ -73,9 +73,10 @@ def test_removal_is_the_greedy_search(model, seen, monkeypatch, share, rounds):
     for size in rounds:
         order += sorted(set(range(4)) - set(order), key=lambda s: -score([*order, s]))[:size]
     found = saliency.remove_superpixels(model, seen.image, LABEL, 4, share)
+    scores = saliency.replay(model, found, LABEL, [*range(5)])
     for removed in range(5):
         assert np.array_equal(found.after(removed), without(order[:removed]))
-        assert found.scores[removed] == pytest.approx(score(order[:removed]), rel=1e-3, abs=1e-4)
+        assert scores[removed] == pytest.approx(score(order[:removed]), rel=1e-3, abs=1e-4)
 
 
 def test_removal_refuses_a_share_that_is_none(model, seen):
@@ -129,17 +130,18 @@ def test_the_figures_draw_what_was_measured(model, seen, annotated):
     for name, stack in maps.items():
         np.testing.assert_allclose(stack[5], seen.maps[name], rtol=0.02, atol=1e-3)
     removal = saliency.remove_superpixels(model, seen.image, LABEL, 4)
+    scores = saliency.replay(model, removal, LABEL, [0, 1, len(removal)])
     boxes = localisation.box_table(maps, annotated.test, "crop")
     lifts = localisation.part_table(maps, annotated, "crop")
     deleted = localisation.deletion(model, annotated, maps, [0, 0.5])
     figures = [
-        seeing.removing(removal, 1, LABEL),
+        seeing.removing(removal, scores, 1, LABEL),
         seeing.boxes({"live": boxes, "recorded": boxes}),
         seeing.parts({"live": lifts}),
         seeing.deletion({"live": deleted}),
         seeing.three_ways([seen], [np.ones((64, 64))], [removal]),
     ]
-    assert figures[0].axes[1].lines[1].get_xydata().tolist() == [[1, removal.scores[1]]]
+    assert figures[0].axes[1].lines[1].get_xydata().tolist() == [[1, scores[1]]]
     assert list(figures[1].axes[1].lines[0].get_xdata()) == list(100 * boxes["share"])
     assert list(figures[2].axes[0].lines[0].get_xdata()) == [lifts["lift"][0]]
     assert list(figures[3].axes[0].lines[0].get_ydata()) == list(100 * deleted["accuracy"][:2])

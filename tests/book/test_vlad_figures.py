@@ -8,7 +8,7 @@ from PIL import Image
 
 from companion import results
 from companion.book.evidence import comparisons, records
-from companion.book.figures import theme
+from companion.book.figures import plots, theme
 from companion.book.figures import vlad as figures
 from companion.book.figures.diagrams import Block, pipeline
 from companion.datasets import Dataset
@@ -88,7 +88,7 @@ def test_word_patches_are_cut_where_the_word_is():
     pixels[:16, 16:] = 255
     distances = torch.ones(1, 16, 1)
     distances[0, 3] = 0  # the top right corner
-    figure = figures.word_patches([Image.fromarray(pixels)], distances, torch.ones(1, 16))
+    figure = figures.word_patches([Image.fromarray(pixels)], distances, torch.ones(1))
     assert figure.axes[0].images[0].get_array().min() == 255
 
 
@@ -99,9 +99,31 @@ def test_cell_geometry_reports_the_cosines_of_the_papers_sketch():
     assert titles == ["plain: cosine -0.60", "attended: cosine 1.00"]
 
 
-def test_pair_cosines_do_without_pairs_of_one_class():
-    figure = figures.pair_cosines({"a": torch.rand(6), "b": torch.rand(6)}, torch.zeros(6) > 0)
-    assert figure.axes[0].get_legend_handles_labels()[1] == ["different classes"]
+def test_map_rows_put_each_map_over_its_own_image():
+    maps = {"control": torch.rand(2, 4), "trained": torch.rand(2, 4)}
+    axes = figures.map_rows(IMAGES, ["a", "b"], maps).axes
+    assert [ax.texts[0].get_text() for ax in axes[2::2]] == list(maps)
+    assert axes[-1].images[-1].get_array().flatten().tolist() == maps["trained"][1].tolist()
+
+
+def test_an_overlay_leaves_the_picture_clear_where_its_map_is_zero():
+    heat = np.zeros((8, 8))
+    heat[:2, :2] = 1
+    picture = theme.render(plots.gallery([Image.new("RGB", (32, 32), "white")], heats=[heat]))
+    assert picture.getpixel((picture.width // 2, picture.height // 2)) == (255, 255, 255)
+    assert np.asarray(picture)[..., 2].min() < 160
+
+
+def test_panels_of_accuracies_share_an_axis_that_spans_their_marks():
+    panels = {str(a): pd.DataFrame({"method": ["gap"], "accuracy": [a]}) for a in (0.6, 0.8)}
+    first, second = (ax.get_xlim() for ax in plots.accuracies(panels).axes)
+    assert first == second and 55 < first[0] < 60 and 80 < first[1] < 85
+
+
+def test_losses_stand_against_that_of_guessing():
+    curve, guess = figures.losses({"class loss": [2.0, 1.0]}, classes=4).axes[0].lines
+    assert curve.get_xydata().tolist() == [[1, 2], [2, 1]]
+    assert guess.get_ydata()[0] == pytest.approx(np.log(4))
 
 
 def test_maps_keep_their_sign_or_lose_it_as_promised():
@@ -124,9 +146,8 @@ def test_the_lambda_slider_moves_the_maps_and_the_accuracy():
     maps = {0: torch.full((2, 4), 0.25), 0.4: torch.eye(4)[:2]}
     sweep = pd.DataFrame({"attention_weight": [0, 0.4], "accuracy": [0.5, 0.75], "branch": 0.4})
     sweep = sweep.assign(low=0.3, high=0.9)
-    first, second = (
-        theme.describe(figures.lambda_frame(weight, IMAGES, maps, sweep), "") for weight in maps
-    )
-    assert "0.0% moved" in first and "50.0% at λ = 0" in first
-    assert "75.0% moved" in second and "75.0% at λ = 0.4" in second
+    for weight, title in zip(maps, ["VLAD 50%", "VLAD 75%"], strict=True):
+        first, _, curve = figures.lambda_frame(weight, IMAGES, maps, sweep).axes
+        assert first.images[-1].get_array().flatten().tolist() == maps[weight][0].tolist()
+        assert curve.get_title() == f"{title}, attention 40%"
     assert figures.lambda_sweeps({"live": sweep}).axes[0].lines[0].get_ydata().tolist() == [50, 75]

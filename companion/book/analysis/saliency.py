@@ -1,9 +1,12 @@
 """Kong & Fowlkes's pictures of what a model sees (Sec. 5.5): back-projection and superpixels."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from PIL import Image
@@ -43,12 +46,17 @@ class Removal:
     image: Image.Image
     turns: NDArray[np.intp]  # [S, S]: how many superpixels go before this pixel's own
     fill: NDArray[np.uint8]  # the colour left behind
-    scores: NDArray[np.float32]  # the class's logit after 0, 1, 2, ... removals
+
+    def __len__(self) -> int:
+        return int(self.turns.max()) + 1
 
     def after(self, removed: int) -> Image.Image:
         """The view without its first `removed` superpixels."""
-        gone = (self.turns < removed)[..., None]
-        return Image.fromarray(np.where(gone, self.fill, np.asarray(self.image)))
+        return _greyed(self.image, self.turns < removed, self.fill)
+
+
+def _greyed(image: Image.Image, gone: NDArray[np.bool_], fill: NDArray[np.uint8]) -> Image.Image:
+    return Image.fromarray(np.where(gone[..., None], fill, np.asarray(image)))
 
 
 def superpixels(image: Image.Image, count: int) -> NDArray[np.intp]:
@@ -57,37 +65,40 @@ def superpixels(image: Image.Image, count: int) -> NDArray[np.intp]:
 
 
 @torch.no_grad()
+def _scores(model: Model, views: Iterable[Image.Image], label: str) -> NDArray[np.float32]:
+    """The class's logit for each view."""
+    target, found = class_index(model, label), []
+    room = 2**18 if model.runtime.device.type == "cpu" else 2**23  # pixels in a batch
+    for some in batched(views, max(1, room // model.backbone.size**2), strict=False):
+        with model.running():
+            found.append(model(torch.cat([as_pixels(model, view) for view in some]))[:, target])
+    return torch.cat(found).float().cpu().numpy()
+
+
 def remove_superpixels(
-    model: Model, image: Image.Image, label: str, count: int = 30, share: float = 1 / 3
+    model: Model, image: Image.Image, label: str, count: int = 30, share: float = 0.5
 ) -> Removal:
     """Grey out superpixels in turn, each time those whose loss lowers the class's score least.
 
     A round tries every superpixel that is left and removes the best `share` of them, or at least
     one. So `share=0` is the paper's greedy search, at about count² / 2 passes through the network;
-    otherwise it takes about count / share, and count more for the scores.
+    otherwise it takes about count / share.
     """
     if count < 1 or not 0 <= share <= 1:
         raise InputError(f"count={count} must be at least 1, and share={share} from 0 to 1.")
-    target, segments = class_index(model, label), superpixels(image, count)
-    pixels, fill = as_pixels(model, image), model.backbone.body.get_buffer("mean").round()
-    index = torch.from_numpy(segments).to(pixels.device)
-    batch = max(1, (2**18 if pixels.is_cpu else 2**23) // image.width**2)
-
-    def score(removals: list[list[int]]) -> NDArray[np.float32]:
-        found = []
-        for start in range(0, len(removals), batch):
-            gone = [torch.isin(index, index.new_tensor(r)) for r in removals[start : start + batch]]
-            with model.running():
-                logits = model(torch.where(torch.stack(gone)[:, None], fill, pixels))
-            found.append(logits[:, target].float())
-        return torch.cat(found).cpu().numpy()
-
+    segments = superpixels(image, count)
+    fill = model.backbone.body.get_buffer("mean").round().flatten().byte().cpu().numpy()
     order: list[int] = []
     left = list(range(segments.max() + 1))
-    for done in progress(range(len(left)), "Superpixels"):
+    for done in progress(range(len(left) - 1), "Superpixels"):
         if done == len(order):
-            best = np.argsort(-score([[*order, one] for one in left]), kind="stable")
+            trials = (_greyed(image, np.isin(segments, [*order, one]), fill) for one in left)
+            best = np.argsort(-_scores(model, trials, label), kind="stable")
             order += [left[i] for i in best[: max(1, math.ceil(share * len(left)))]]
             left = [one for one in left if one not in order]
-    scores = score([order[:removed] for removed in range(len(order) + 1)])
-    return Removal(image, np.argsort(order)[segments], fill.flatten().byte().cpu().numpy(), scores)
+    return Removal(image, np.argsort(order + left)[segments], fill)
+
+
+def replay(model: Model, removal: Removal, label: str, stops: list[int]) -> pd.Series:
+    """The class's logit after each of these numbers of removals."""
+    return pd.Series(_scores(model, map(removal.after, stops), label), stops)

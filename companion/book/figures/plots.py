@@ -19,7 +19,7 @@ from companion.results import over_seeds
 
 # Clear where a map is zero, so that the picture shows, then red, and yellow at its largest.
 HEAT = LinearSegmentedColormap.from_list(
-    "heat", [(0, "#D0104C00"), (0.35, "#D0104C78"), (0.7, "#FF7A0090"), (1, "#FFF00098")]
+    "heat", ["#D0104C00", "#D0104C20", "#D0104C70", "#FF7A0090", "#FFF00098"]
 )
 
 

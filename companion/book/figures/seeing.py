@@ -33,8 +33,8 @@ def three_ways(
         plots.picture(
             row[1], one.image, gaussian_filter(slope, len(slope) / 100), "back-projection"
         )
-        plots.picture(row[2], one.image, one.maps["magnitude"], "activation magnitude")
-        count = len(removal.scores) - 1
+        plots.picture(row[2], one.image, one.maps["magnitude"], "magnitude")
+        count = len(removal)
         kept = max(1, count // 5)
         plots.picture(
             row[3], removal.after(count - kept), title=f"last {kept} of {count} superpixels"
@@ -42,12 +42,12 @@ def three_ways(
     return figure
 
 
-def removing(removal: Removal, removed: int, label: str) -> Figure:
+def removing(removal: Removal, scores: pd.Series, removed: int, label: str) -> Figure:
     """What is left of a view, beside the class's score along the whole search."""
     figure, (left, right) = plt.subplots(1, 2, figsize=(7, 2.9), width_ratios=[1, 1.5])
     plots.picture(left, removal.after(removed), title=f"{removed} removed")
-    right.plot(removal.scores, color=color("lrbp"))
-    right.plot(removed, removal.scores[removed], "o", color="black")
+    right.plot(scores, ".-", color=color("lrbp"))
+    right.plot(removed, scores[removed], "o", color="black")
     right.set(xlabel="superpixels removed", ylabel="score of the true class", title=label)
     right.locator_params(axis="x", integer=True)
     return figure

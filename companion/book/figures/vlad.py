@@ -125,15 +125,14 @@ def sharpness(alpha: float, codebook: Tensor, largest: Tensor, likeness: pd.Seri
     return figure
 
 
-def word_patches(images: Sequence[Image.Image], distances: Tensor, firing: Tensor) -> Figure:
+def word_patches(images: Sequence[Image.Image], distances: Tensor, merit: Tensor) -> Figure:
     """The patches nearest to five well-used words, by `distances` [B, N, K]; one from an image.
 
-    The words run from the highest mean `firing` [B, N] of their descriptors to the lowest.
+    The words run from the highest `merit` [K] to the lowest.
     """
-    members = pd.DataFrame({"word": distances.argmin(-1).flatten(), "firing": firing.flatten()})
-    usage = members.groupby("word")["firing"].agg(["size", "mean"])
-    ranked = usage[usage["size"] >= usage["size"].quantile(0.25)]["mean"].sort_values()[::-1]
-    # Most words are background, so the choice leans towards the strong ones.
+    usage = pd.Series(distances.argmin(-1).flatten()).value_counts()
+    ranked = pd.Series(merit)[usage.index[usage >= usage.quantile(0.25)]].sort_values()[::-1]
+    # Most words are background, so the choice leans towards the useful ones.
     words = ranked.index[(np.linspace(0, 1, 5) ** 2 * (len(ranked) - 1)).astype(int)].unique()
     side, count = math.isqrt(distances.shape[1]), min(8, len(images))
     reach, patches = min(0.25, 2 / side), []
