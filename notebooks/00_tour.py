@@ -108,7 +108,8 @@ print(f"Guessing would get {1 / len(data.classes):.1%}.")
 # The **head** is everything above the backbone. The 95% interval says how far the accuracy could
 # move with another draw of test images.
 #
-# Now for predictions, on the first test image of each of a few classes.
+# Now for predictions, on the first test image of each of a few classes. Above each are the model's
+# answer and the probability that it gives it.
 
 # %%
 unseen = data.test.groupby("target").head(1).head(6)
@@ -199,8 +200,9 @@ for row in table.to_dict("records"):
     print(f"{row['method']:<12} {interval(row)}, with a head of {row['head_megabytes']:.2f} MB")
 
 # %% [markdown]
-# FINDINGS0 Read the sizes too, since a richer $\phi$ is paid for in
-# parameters. How to keep the accuracy and lose the size is the subject of the second paper.
+# It does. Each mark is a test accuracy and its bar is the interval, and both papers' methods are
+# well ahead of the plain mean. A richer $\phi$ is paid for in parameters, as the sizes show. How to
+# keep the accuracy and lose the size is the subject of the second paper.
 #
 # ## The map
 #
@@ -291,8 +293,8 @@ for row in table.to_dict("records"):
 # | get the weights before going offline | `companion fetch` |
 #
 # Each chapter begins with the same cell of [parameters](../docs/parameters.md). What you leave at
-# `None` comes from the **profile**: `laptop` by default, `birds` for photographs, `tiny` for a quick
-# check that the code runs, and `paper` for the papers' sizes and schedules, which need a GPU.
+# `None` comes from the **profile**: `laptop` by default, `birds` for photographs, `tiny` for a
+# quick check of the code, and `paper` for the papers' sizes and schedules, which need a GPU.
 #
 # On a hosted kernel such as Colab, upload the notebook and put one line in a new first cell. The
 # package is not on PyPI, so name the repository that you cloned, or a wheel built from it:
@@ -324,8 +326,8 @@ assert_close(nn.gram(x[None, order], w[None, order])[0], pool(outer, x, w))
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
-# The best tenth is nearly as good as everything. The worst half is five times as large, and leaves
-# the model close to guessing.
+# The best tenth is as good as the whole image. The worst half is five times as large, and costs the
+# model most of its right answers.
 weights = localisation.cheap_maps(model, data.test)["attention"]
 best = localisation.deletion(model, data, {"least attended go": -weights}, [0.9]).iloc[0]
 worst = localisation.deletion(model, data, {"most attended go": weights}, [0.5]).iloc[0]

@@ -171,9 +171,10 @@ titles = [
 study.show(figures.overlays(images, titles, cosines), "01_similarity")
 
 # %% [markdown]
-# Each map turns yellow at that image's best match for $q$. FINDINGS1A The match is found by
-# appearance, wherever it happens to be. This suggests treating the descriptors as a **set**: what
-# is in the image matters, and where it is does not.
+# Each map turns yellow at that image's best matches for $q$. It finds every bird, wherever that
+# sits and whichever way it faces. It finds some insects too, but its closest match is in the bird
+# of its own species. This suggests treating the descriptors as a **set**: what is in the image
+# matters, and where it is does not.
 #
 # ## Three ways from descriptors to a class
 #

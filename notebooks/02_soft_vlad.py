@@ -347,10 +347,10 @@ assert_close(netbow(seen[:1].double())[0], F.normalize(histogram.sqrt(), dim=0))
 start = SoftVLAD(centres).requires_grad_(False)
 for name in ("codebook", "slopes"):
     before, after = getattr(start, name), getattr(model[0], name)
-    print(f"The {name} moved by {(after - before).norm() / before.norm():.1%}")
+    print(f"The {name} moved by {((after - before).norm() / before.norm()).item():.1%}")
 
 old, new = ((sample @ layer.slopes.T + layer.offsets).argmax(1) for layer in (start, model[0]))
-print(f"{(old != new).float().mean():.1%} of the descriptors changed their cell")
+print(f"{(old != new).float().mean().item():.1%} of the descriptors changed their cell")
 
 # %% [markdown]
 # Very little. The codewords moved a bit, and the slopes far less: Adam moves every number by about

@@ -210,7 +210,7 @@ study.show(figures.losses(losses, C), "04_learning")
 print("Test accuracy:", interval(assess(trained)))
 
 # %% [markdown]
-# Both losses fall together, the class loss much faster. At test time only the VLAD branch predicts.
+# Both losses fall, the class loss much faster. At test time only the VLAD branch predicts.
 #
 # Now the check. The package's `nn.NetVLAD` takes weights too. With our parameters it must give the
 # same scores, and send the same gradient back to the attention's filters.
@@ -333,7 +333,8 @@ study.show(figures.cell_geometry(in_cell, shares), "04_cell")
 # %% [markdown]
 # Each dot is a residual $x_i - b_k$, with an area that shows its share of the sum. Each arrow is an
 # image's block $v_k$ at unit length. We see them on the plane that lies nearest to the four arrows,
-# and the cosines in the titles are those of all $D$ dimensions.
+# and the cosines in the titles are those of all $D$ dimensions. The arrows hardly turn. The sketch
+# assumes a cell that mixes object and background, and this one holds a few similar residuals.
 #
 # One cell is an anecdote. So we also compare whole vectors, for many pairs of test images.
 # *Separation* is the chance that a pair from one class has a higher cosine than a pair from two.
@@ -415,7 +416,9 @@ study.show(figures.overlays(pictures, titles, heats), "04_failures")
 print(f"{(margins < 0).sum()} of {len(margins)} test images are misclassified")
 
 # %% [markdown]
-# FINDINGS4D A map shows where the evidence was gathered, and not that it was read correctly.
+# Ours are not the paper's kind of failure. The map is on the bird, and the model takes it for a
+# similar species. A map shows where the evidence was gathered, and not
+# that it was read correctly.
 #
 # ## The answer
 #
@@ -445,7 +448,7 @@ if is_saved_run(study.settings) and min(models) == 0 and max(models) >= 10:
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
 # It does not. The classifier's gradient is tiny, and Adam scales it back up. The break at the right
-# end belongs to the optimiser as much as to the loss. A loss weight means little without the two.
+# end belongs to the optimiser as much as to the loss.
 adam = assess(learn(untrained, 1000, lambda m: torch.optim.Adam(m.parameters(), lr=0.01))[0])
 plain = assess(models[1000] if 1000 in models else learn(untrained, 1000)[0])
 print(f"At λ = 1000: {plain['accuracy']:.1%} with our loop, and {adam['accuracy']:.1%} with Adam")

@@ -204,11 +204,9 @@ assert_close(torch.autograd.grad(torch.trace(A @ A.T @ pooled) / 2, X)[0], sent_
 # ### 2. Activation magnitude
 #
 # The second map is $\lVert x_i \rVert_1 / D$, the mean absolute value of a descriptor's $D$
-# channels, after VGG's ReLU. This is chapter 3's descriptor length, measured in the 1-norm.
-# It involves neither the class nor the classifier. On a frozen backbone
-# it shows only what pretraining taught, which makes it a useful control: a map that does no better
-# has shown nothing about the method. It does bear on bilinear pooling, where doubling $x_i$ makes
-# its term $x_i x_i^\top$ four times as large.
+# channels, after VGG's ReLU. It is chapter 3's descriptor length, but in the 1-norm, which a few
+# loud channels sway less. It involves neither the class nor the classifier, and that makes it a
+# good control: a map that does no better has shown nothing about the method.
 #
 # ### 3. Superpixel removal
 #
@@ -230,9 +228,8 @@ study.show(seeing.three_ways(seen[:4], slopes[:4], removals[:4]), "09_kong_fig8"
 
 # %% [markdown]
 # This reproduces Kong and Fowlkes's Fig. 8, with the back-projection lightly blurred for the page.
-# The last column keeps only the superpixels that were the last to go. The first two maps light up
-# whatever VGG finds striking, insects included. Only removal asks about the true class, and what it
-# keeps is mostly bird.
+# The last column keeps only the superpixels that were the last to go. All three find the bird. The
+# magnitude, which never asks the classifier, is as excited by the insects.
 #
 # The slider replays the search for the first image. The score holds or rises while the background
 # goes, and falls when the bird does. Grey patches have edges that no training image had, so some of
