@@ -273,7 +273,10 @@ study.show(plots.accuracies(comparisons.panels(data, live, published), methods),
 print(f"Guessing would score {1 / len(data.classes):.1%}")
 
 # %% [markdown]
-# FINDINGS1B
+# The plain mean holds its own against two layers of over a hundred million weights. It wins on the
+# specimens, and on cars by 57.4% to 51.3%. At 224 pixels there is no room to slide, so `fc` and
+# `fc-conv` tie. On the larger pictures of real birds sliding pays, and `fc-conv` leads `gap` by
+# 75.9% to 72.3%.
 #
 # **Live** numbers were computed just now. **Recorded** ones come from this code on photographs.
 # **Published** ones are the papers', with the backbone fine-tuned: `fc` from Kong's Table 2, and

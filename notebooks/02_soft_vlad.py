@@ -501,7 +501,9 @@ study.show(plots.accuracies(panels, methods), "02_accuracy")
 book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]])
 
 # %% [markdown]
-# FINDINGS2
+# It pays. On real birds VLAD gains 7.6 points over the mean, and on cars 23.2. Counting is not
+# enough: BoW is well behind VLAD on both, with 64 times as many words. The Fisher vector's
+# variances add nothing on those photographs, where it is a little behind VLAD.
 #
 # The price is in the last column: a vector of $K D$ numbers needs a classifier $K$ times as large
 # as the mean does. (The published `fisher` is from Kong's Table 2 and the rest from Nakka's Tables

@@ -252,7 +252,12 @@ if tables := records.sources(data, measured, records.recorded("03_controls")):
 
 # %% [markdown]
 # On the specimens, the controls put their peak on something else in most images, and the trained
-# map hardly ever does. FINDINGS3A
+# map hardly ever does.
+#
+# But we planted those insects. In CUB's photographs there is seldom anything else for VGG to answer
+# to, and **there training does not put the map on the bird any better**. On 12 species the
+# untrained map has 86.5% of its sum in the box, and the trained one 83.4%. All three maps peak on
+# the bird nearly every time.
 #
 # Here are the two factors of the trained map and their product, for each image's true class. Red is
 # positive and blue is negative.
@@ -323,14 +328,15 @@ study.show(figures.gain_plot(comparisons.leads(panels, [("attention", "gap")])),
 # images on which they disagree say which is better. A **paired** interval rests on those, and is
 # narrower than the separate bars suggest ([chapter 11](11_scoreboard.ipynb) derives it).
 #
-# FINDINGS3B
+# On a frozen backbone that one filter is worth a lot: 8.1 points on real birds, and 3.9 on cars. In
+# the paper, where the backbone is tuned, `gap` is the better of the two on birds.
 #
 # ## The answer
 #
 # Yes. A class-agnostic map times a class-specific one, averaged, is a class score, so labels are
 # enough to train it (Eq. 4). The largest map at each location gives pooling weights (Eq. 5). But
 # finding the bird is the backbone's doing. The labels teach the map which of the backbone's strong
-# responses to ignore.
+# responses to ignore, and that shows only where there is something to ignore.
 #
 # As a classifier the module still reduces an image to one scaled mean, and so blends what
 # [chapter 2](02_soft_vlad.ipynb) took care to keep apart. The paper's idea is to keep the weights,

@@ -291,9 +291,11 @@ sweeps = comparisons.panels(data, repeat, records.published("nakka", "Table 4"),
 study.show(figures.lambda_sweeps(sweeps), "04_lambda_sweep")
 
 # %% [markdown]
-# FINDINGS4A Even the attention branch survives a tiny $\lambda$ here, because the paper and the
-# package train in **stages**: first the attention alone, on Eq. 4, and only then everything, on
-# Eq. 7. So $\lambda$ does not decide whether attention is learned (exercise 1).
+# $\lambda$ hardly matters there, as the paper says. From its worst $\lambda$ to its best is 0.6
+# points, and on our real birds 0.7. Even the attention branch survives a tiny $\lambda$ here,
+# because the paper and the package train in **stages**: first the attention alone, on Eq. 4, and
+# only then everything, on Eq. 7. So $\lambda$ does not decide whether attention is learned
+# (exercise 1).
 #
 # ## Where it looks
 #
@@ -346,7 +348,8 @@ tables = records.sources(data, geometry, records.recorded("04_geometry"))
 pd.concat({title: table.set_index("weights") for title, table in tables.items()}).round(3)
 
 # %% [markdown]
-# FINDINGS4B
+# Attention helps a little. On real birds the separation rises from 0.78 to 0.81, and on the
+# specimens it barely moves.
 #
 # Why so little? It is tempting to say that attention removes the background from $v$. But look at
 # the normalisation. If all the weights in a cell are turned down, so is its block, and
@@ -389,7 +392,13 @@ pairs = [(f"att-{pooling}", pooling) for pooling in ("netvlad", "netbow", "gap")
 study.show(figures.gain_plot(comparisons.leads(panels, pairs)), "04_gains")
 
 # %% [markdown]
-# FINDINGS4C
+# The specimens bear out the argument above. Attention gives the mean and BoW a large gain, and VLAD
+# one too small to tell from zero.
+#
+# On real birds attention adds 4.8 points to BoW, and nothing that we can measure to VLAD: +0.9
+# points on a frozen backbone and −0.6 with its last block tuned, both with intervals that include
+# zero. On cars, which were already cropped to their boxes, it costs all three a little, VLAD 0.9
+# points. The paper reports +3.7 for VLAD on birds.
 #
 # ## Where it fails
 #
@@ -422,7 +431,12 @@ print(f"{(margins < 0).sum()} of {len(margins)} test images are misclassified")
 #
 # ## The answer
 #
-# FINDINGS4E
+# Not measurably, in these runs. The attention does learn where to look, and that helps a pooling
+# which mixes everything together. But VLAD has already sorted the bird from the background, and its
+# intra-normalisation undoes most of what the weights do.
+#
+# That does not refute the paper. These runs are smaller than its own, have one seed each, and do
+# not follow its schedule. [Chapter 11](11_scoreboard.ipynb) weighs the evidence.
 #
 # ## Exercises
 #

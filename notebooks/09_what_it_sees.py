@@ -60,7 +60,7 @@ study = book.Study(book.read_parameters(globals()))
 
 # %%
 data = study.data
-attender, lrbp = study.fit("att-netvlad"), study.fit("lrbp")
+attender, lrbp = study.fit("att-netvlad"), study.fit("lrbp", loss="hinge")
 chosen = data.test.sample(min(examples, len(data.test)), random_state=study.settings.seed)
 rows = list(chosen.itertuples())
 attended = [attender.explain(row.path, crop=row.crop, label=row.label) for row in rows]
@@ -306,9 +306,11 @@ report(in_boxes, "09_boxes", seeing.boxes)
 
 # %% [markdown]
 # Every map beats its grey bar, so every map finds the bird. On the specimens, trained attention is
-# far ahead of both controls, because we planted things there that fool them.
+# ahead of both controls, because we planted things there that fool them.
 #
-# FINDINGS9A
+# **On real birds, plain descriptor length beats attention** at ranking the places: 89.8% of the
+# magnitude's top tenth lies in the box, against 84.3% of the attention's. Attention has the higher
+# share, 81.3% against 67.3%, but that is its sharper contrast (exercise 1).
 #
 # ### Which parts does it favour?
 #
@@ -324,8 +326,10 @@ if len(lifts):
     print("Attention's favourites:", ", ".join(favourites["part"]))
 
 # %% [markdown]
-# FINDINGS9B Parts that lie close together often share a cell, and each descriptor sees well beyond
-# its own, so read the ranking by regions of the body.
+# On real birds attention favours the head: the eyes, the throat and the forehead. The paper's beak
+# is high on the list, but its tail comes last, with a lift of 1.6. The magnitude ranks the parts in
+# much the same order. Parts that lie close together often share a cell, and each descriptor sees
+# well beyond its own, so read the ranking by regions of the body.
 #
 # ### Does the model need those places?
 #
@@ -343,7 +347,13 @@ deleted = localisation.deletion(attender, data, guides, shares)
 report(deleted, "09_deletion", seeing.deletion)
 
 # %% [markdown]
-# FINDINGS9C
+# The model needs the places that it attends to. On real birds it starts at 79.8%. Without the most
+# attended quarter of the places it gets 54.1%, and without a random quarter still 80.1%. It can
+# lose the three quarters that it attends to least, and hardly notice.
+#
+# But **descriptor length wins again**. Removing the quarter of largest magnitude leaves only 43.7%,
+# so length is the better guide to what this model needs than its own attention is. On the specimens
+# the two are about level.
 #
 # ## The answer
 #
