@@ -525,7 +525,7 @@ book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megab
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
 # One word is average pooling of unit descriptors, in which a leaf counts as much as a beak. It does
-# badly. A handful of words already gives the bird cells of its own, and does about as well as 64.
+# badly. A handful of words already gives the bird cells of its own, and is no worse than 64.
 smaller = {K: learn(k_means(sample, K))[0] for K in (1, 8)}
 for K, each in (smaller | {64: model}).items():
     print(f"K = {K:>2}: {interval(grade(test.map(each), data))}")

@@ -275,7 +275,7 @@ book.slider(draw, "04_lambda", study.settings.output, weight=axis)
 # It breaks at both ends, in different ways.
 #
 # - **At the left the attention breaks.** With only the class loss to teach it, its own scores are
-#   no better than guessing, and the maps stay on the insects. VLAD hardly minds.
+#   no better than guessing, and the maps still light up insects. VLAD hardly minds.
 # - **At the right VLAD breaks.** The maps are at their cleanest. But the attention loss takes up
 #   nearly all of each capped step, so the classifier is starved and falls towards guessing.
 #
@@ -426,8 +426,7 @@ print(f"{(margins < 0).sum()} of {len(margins)} test images are misclassified")
 
 # %% [markdown]
 # Ours are not the paper's kind of failure. The map is on the bird, and the model takes it for a
-# similar species. A map shows where the evidence was gathered, and not
-# that it was read correctly.
+# similar species. A map shows where the evidence was gathered, and not that it was read correctly.
 #
 # ## The answer
 #
@@ -447,7 +446,7 @@ print(f"{(margins < 0).sum()} of {len(margins)} test images are misclassified")
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
 # No. The class loss does not teach the filters to classify, but neither does it undo what they
-# know. This is the paper's first stage, and the reason why its Table 4 is flat at the left.
+# know. This is what the paper's first stage does for a small λ.
 staged = copy.deepcopy(untrained)
 staged.attention = models[max(models)].attention
 staged = assess(learn(staged, 0)[0])
