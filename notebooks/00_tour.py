@@ -194,7 +194,7 @@ assert_close(pool(outer, x, w), nn.gram(x[None], w[None])[0])
 # and the second's (`lrbp`), all from the same pretrained backbone.
 
 # %%
-table = study.compare(["gap", "att-netvlad", "lrbp"])
+table = pd.DataFrame([study.run("gap"), study.run("att-netvlad"), study.run("lrbp", loss="hinge")])
 study.show(plots.accuracies({records.live_title(data): table}), "00_accuracy")
 for row in table.to_dict("records"):
     print(f"{row['method']:<12} {interval(row)}, with a head of {row['head_megabytes']:.2f} MB")

@@ -1,6 +1,7 @@
 """What a trained model's attention does: its maps beside their controls, and its effect on VLAD."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 import torch
@@ -21,16 +22,17 @@ def controls(model: Model, table: pd.DataFrame) -> dict[str, Tensor]:
 
     The untrained attention starts as the model's own did, from the first of these images.
     """
+    trained = model.head.get_submodule("attention")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(model.spec.seed)
         fresh = AttentionMaps(model.backbone.dim, len(model.classes)).to(model.runtime.device)
-    found = []
+    found: list[Tensor] = []
     for x in model.descriptors(table):
         seen = model.head.attended(x)
         if not found:
             initialize(fresh, seen)
         length = (x.relu() if model.backbone.before_relu else x).norm(dim=-1)
-        found.append(torch.stack([length, fresh(seen)[1], model.head.attend(x)[1]]).cpu())
+        found.append(torch.stack([length, fresh(seen)[1], trained(seen)[1]]).cpu())
     names = "descriptor length", "untrained attention", "trained attention"
     return dict(zip(names, torch.cat(found, dim=1), strict=True))
 
@@ -69,7 +71,7 @@ def geometry(model: Model, table: pd.DataFrame) -> pd.DataFrame:
 def table_4(study: Study, weights: Iterable[float]) -> pd.DataFrame:
     """Nakka's Table 4: accuracy without the mirror at each λ, and the attention `branch`'s own."""
     short = study.settings.epochs or TABLE_4_EPOCHS
-    schedule = {"epochs": short} if study.settings.profile == "paper" else {}
+    schedule: dict[str, Any] = {"epochs": short} if study.settings.profile == "paper" else {}
     rows = []
     for weight in sorted(set(weights)):
         row = study.run("att-netvlad", flip=False, attention_weight=weight, **schedule)
