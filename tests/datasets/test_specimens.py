@@ -57,6 +57,22 @@ def test_the_crown_of_a_red_capped_bird_is_red_and_its_eye_black(seed):
     assert max(image.getpixel(parts["eye"])) < 90
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_distractors_lie_beside_the_bird_and_hide_none_of_it(seed, monkeypatch):
+    image, box, parts = scenes.draw_scene(SPECIES[0], np.random.default_rng(seed))
+    paint = scenes.paint_distractor
+    monkeypatch.setattr(scenes, "paint_distractor", lambda _, *how: paint(scenes._layer(8), *how))
+    bare, *notes = scenes.draw_scene(SPECIES[0], np.random.default_rng(seed))
+    assert notes == [box, parts]
+    assert all(
+        image.getpixel(parts[part]) == bare.getpixel(parts[part]) for part in ("eye", "wing")
+    )
+    changed = (np.asarray(image) != np.asarray(bare)).any(-1)
+    left, top, right, bottom = map(round, box)
+    assert changed.mean() > 0.03
+    assert changed[top:bottom, left:right].sum() < 0.1 * changed.sum()
+
+
 def test_two_processes_share_a_cache_and_neither_imports_torch(tmp_path):
     code = (
         "import sys, companion; companion.load_dataset('specimens', num_classes=2, per_class=4);"

@@ -17,7 +17,7 @@ from companion.system.errors import InputError
 from companion.system.files import atomic
 from companion.system.progress import progress
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to the drawing, or caches will go on serving the old one."""
 
 DEFAULT_SPECIES = 12

@@ -1,4 +1,4 @@
-"""A specimen's picture: a bird on a branch, among leaves and berries, before a blurred backdrop."""
+"""A specimen's picture: a bird on a branch, among leaves and insects, before a blurred backdrop."""
 
 from functools import cache
 from typing import Any
@@ -11,6 +11,7 @@ from skimage import data
 from companion.datasets.images import Box
 from companion.datasets.specimens.birds import BLUE, RED, WHITE, YELLOW, Species, paint_bird
 from companion.datasets.specimens.brush import Brush, mix
+from companion.datasets.specimens.distractors import paint_distractor
 
 SIDE = 320
 OVERSAMPLE = 2
@@ -79,6 +80,19 @@ def _paint_thicket(brush: Brush, twigs: int, green: Any, random: Generator) -> N
         _paint_twig(brush, 0.5 + 0.5j + 0.7 * bearing, reach, green, random)
 
 
+def _paint_distractors(brush: Brush, box: Any, random: Generator) -> None:
+    """Two or three, each at the first of some random places that is clear of the bird's box."""
+    taken: list[complex] = []
+    for radius in random.uniform(0.12, 0.17, random.integers(2, 4)):
+        x, y = random.uniform(0.7 * radius, 1 - 0.7 * radius, (2, 60))
+        places = x + 1j * y
+        room = abs(places - x.clip(box[0], box[2]) - 1j * y.clip(box[1], box[3]))
+        for other in taken:
+            room = np.minimum(room, abs(places - other) - radius)
+        taken.append(places[np.minimum(room, 0.8 * radius).argmax()])
+        paint_distractor(brush, taken[-1], radius, random)
+
+
 def draw_scene(
     species: Species, random: Generator
 ) -> tuple[Image.Image, Box, dict[str, tuple[float, float]]]:
@@ -118,6 +132,7 @@ def draw_scene(
 
     parts = paint_bird(Brush(bird.canvas, place), species, random)
     left, top, right, bottom = (edge / OVERSAMPLE for edge in bird.canvas.getbbox() or ())
+    _paint_distractors(near, np.array([left, top, right, bottom]) / SIDE, random)
     near.canvas.paste(bird.canvas, mask=bird.canvas)
     front = near.canvas.reduce(OVERSAMPLE)
     picture.paste(front, mask=front)
