@@ -17,9 +17,8 @@
 # and 200 species is over fifty million weights.
 #
 # Kong and Fowlkes (2017) noticed that these weights form a symmetric matrix, and that a matrix has
-# eigenvalues. This chapter follows the first half of their Section 2. We derive the classifier,
-# prove their Theorem 1, and then see how many of the eigenvalues can be thrown away. Equation,
-# theorem and figure numbers are the paper's.
+# eigenvalues. In this chapter we build the classifier, train it, and see how many of its
+# eigenvalues can be thrown away. Equation, theorem and figure numbers are the paper's.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -38,23 +37,23 @@ output = None
 ranks = [1, 2, 4, 6, 8, 10, 20, 50]  # the full rank D is always added
 
 # %% tags=["set-up"]
-import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, nn, results
+from companion import book
 from companion.book.analysis import spectra
+from companion.book.analysis.handful import both_views, handful
 from companion.book.evidence import records
 from companion.book.figures import bilinear as figures
+from companion.book.figures import tradeoffs
 from companion.book.figures.diagrams import Block, pipeline
 from companion.datasets.images import read_view
-from companion.training import svm
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
 
 # %% [markdown]
-# Here is where we are going. We train the model, and look at one test image as the model holds it.
+# Here is where we are going: the package's trained model, and one test image as the model holds it.
 
 # %%
 data = study.data
@@ -81,15 +80,10 @@ view = read_view(example.path, example.crop, 224, model.spec.resize)
 study.show(figures.image_and_matrices(view, example.label, corners), "05_opening")
 
 # %% [markdown]
-# Each matrix has a row and a column for every channel; the picture shows the channels that this
-# image excites most. Red is positive and blue negative, on a separate scale in each panel. The
-# image becomes $Z$, its class is described by $W$, and the score is the sum of their entrywise
-# product, plus a bias. The last panel is rebuilt from just eight eigenvalues of $W$ and their
-# eigenvectors.
-#
-# The default images, the *specimens*, are synthetic. They are good for learning how the method
-# works, but only photographs can decide a claim. So where we have them, our plots also show runs
-# *recorded* on photographs, and the paper's *published* values, each in a panel of its own.
+# Each matrix has a row and a column for every channel, and the picture shows the channels that this
+# image excites most. Red is positive and blue negative. The image becomes $Z$, its class is
+# described by $W$, and the score is the sum of their entrywise product, plus a bias. The last panel
+# is rebuilt from just eight of $W$'s eigenvalues, and it is hard to tell from the original.
 #
 # ## Pooling pairs of channels
 #
@@ -137,27 +131,28 @@ for name, x in {"red wing": red_wing, "red elsewhere": red_elsewhere}.items():
 # \qquad \lVert A \rVert_F^2 = \langle A, A \rangle .
 # $$
 #
-# Since $Z$ is symmetric, the package stores only its upper triangle, scaled so that every inner
-# product is unchanged. We check both facts on a toy set of images, which will serve us again.
+# That is all we need to pool the images. As the package does, we average each image's $z$ with its
+# mirror's. We work by hand on a `handful` of images, which by default is all the synthetic
+# specimens, and of a large dataset its first few hundred. The package's model of the same images,
+# `twin`, lends us its descriptors, and will check our answer.
+
 
 # %%
-torch.manual_seed(0)
-y = torch.tensor([1.0, -1.0], dtype=torch.float64).repeat(20)  # 40 images, of two classes
-toy = torch.randn(40, 5, 8, dtype=torch.float64)  # each has N = 5 descriptors of D = 8 channels
-toy[..., 1] += y[:, None] * toy[..., 0]  # the label says how the first two channels move together
+def bilinear(x):  # [..., N, D] -> [..., D, D]
+    gram = x.mT @ x / x.shape[-2]
+    rooted = gram.sign() * (gram.abs() + 1e-20).sqrt()  # a root is slow at exactly zero
+    return rooted / rooted.norm(dim=(-2, -1), keepdim=True)
 
 
-def bilinear(x):
-    gram = sum(torch.outer(x_i, x_i) for x_i in x) / len(x)
-    rooted = gram.sign() * gram.abs().sqrt()
-    return rooted / rooted.norm()
+def pool(table):  # [images, D²]
+    return torch.stack([bilinear(x).mean(0).flatten() for x in both_views(twin, table)])
 
 
-Z = torch.stack([bilinear(x) for x in toy])
-z = Z.flatten(1)
-layer = nn.BilinearPool(dim=8)
-assert_close(layer.unfold(layer(toy)), Z)
-assert_close(layer(toy) @ layer(toy).T, z @ z.T)
+few, D = handful(data), min(dim, 512)
+twin = model if few is data and dim == D else study.fit("bilinear", few, reduce=D)
+z, z_test = pool(few.train), pool(few.test)
+targets, test_targets = (twin.runtime.send([*rows["target"]]) for rows in (few.train, few.test))
+print(f"{len(z)} training images, each of {z.shape[1]:,} numbers")
 
 # %% tags=["diagram"] jupyter={"source_hidden": true}
 # The code of the diagram
@@ -196,9 +191,8 @@ study.show(pipeline(blocks, title="Full bilinear pooling (after Kong's Fig. 1b)"
 # perfect.
 
 # %%
-theta, bias = torch.zeros(64, dtype=torch.float64), -1.0
-as_printed = (1 - y * (z @ theta) + bias).relu().mean()
-as_meant = (1 - y * (z @ theta + bias)).relu().mean()
+y, score, b = torch.tensor([+1, -1]), 0.0, -1.0  # one image of each label, and θ = 0
+as_printed, as_meant = (1 - y * score + b).relu().mean(), (1 - y * (score + b)).relu().mean()
 print(f"Loss at θ = 0, b = −1: {as_printed:g} as printed, {as_meant:g} as meant")
 assert as_printed == 0 < as_meant
 
@@ -249,38 +243,66 @@ assert as_printed == 0 < as_meant
 # \quad \text{subject to} \quad 0 \le \beta_n \le \kappa, \quad \sum_n \beta_n y_n = 0 .
 # $$
 #
-# The images enter only through their $S \times S$ table of inner products, the *kernel*, which all
-# the classes share. This is the problem that the package solves, with $\kappa$ as its option
-# `svm_c`. We need not take the solver on trust. Any $\theta$ and $b$ give an upper bound on the
-# optimum, and any admissible $\beta$ a lower one. If the two meet, both are optimal.
+# The images enter only through their $S \times S$ table of inner products, the *kernel* $K$, which
+# all the classes share. The package calls $\kappa$ `svm_c`.
+#
+# ### Solving it
+#
+# Write $a_n = \beta_n y_n$. The dual then asks us to maximise $a^\top y - \frac{1}{2} a^\top K a$,
+# with each $a_n$ between 0 and $\kappa y_n$, and with $\sum_n a_n = 0$. Its slope is $y - K a$:
+# each image's label, less its score without the bias.
+#
+# The sum must stay zero, so the smallest move raises one $a_i$ and lowers another $a_j$ by as much.
+# Raise the one with the greatest slope and lower the one with the least, among those with room to
+# move. Along that line the objective is a parabola with the curvature $K_{ii} + K_{jj} - 2 K_{ij}$,
+# so we step to its top, or to the nearest bound. When the two slopes are equal no move helps, and
+# their common value is the bias. This is *sequential minimal optimisation* (Platt, 1998).
+
 
 # %%
-kappa = 10.0
-signed, biases = svm.solve((z @ z.T).numpy(), (y < 0).long().numpy(), classes=2, c=kappa)
-beta, bias = y * torch.from_numpy(signed[0]), biases[0]  # the solver gives βₙyₙ for each class
-theta = (beta * y) @ z
+def solve(K, y, kappa):
+    low, high = (kappa * y).clamp(max=0), (kappa * y).clamp(min=0)
+    a = torch.zeros_like(y)
+    for _ in range(100 * len(y)):
+        slope = y - K @ a
+        i = slope.where(a < high, -torch.inf).argmax()
+        j = slope.where(a > low, torch.inf).argmin()
+        if slope[i] - slope[j] < 1e-3:
+            break
+        top = (slope[i] - slope[j]) / (K[i, i] + K[j, j] - 2 * K[i, j]).clamp(min=1e-6)
+        step = min(top, high[i] - a[i], a[j] - low[j])
+        a[i] += step
+        a[j] -= step
+    return a, (slope[i] + slope[j]) / 2
 
-upper = theta @ theta / 2 + kappa * (1 - y * (z @ theta + bias)).relu().sum()
-lower = beta.sum() - theta @ theta / 2
-print(f"The optimum lies between {lower:.3f} and {upper:.3f}.")
-print(f"{(beta > 0).sum()} of the {len(y)} images have β > 0: they are the support vectors.")
-assert beta.min() >= 0 and beta.max() <= kappa and abs(beta @ y) < 1e-9
-assert 0 <= upper - lower < 0.01 * upper
+
+def train(targets, kappa=10.0):
+    """One SVM for each class: the weights [C, D, D] and the biases [C]."""
+    labels = [2.0 * (targets == c) - 1 for c in range(len(few.classes))]
+    a, b = map(torch.stack, zip(*(solve(K, y, kappa) for y in labels), strict=True))
+    return (a @ z).unflatten(1, (D, D)), b  # θ = Σ aₙzₙ, folded into a matrix
+
+
+def accuracy(W, b):
+    return ((z_test @ W.flatten(1).T + b).argmax(1) == test_targets).float().mean().item()
+
+
+K = z @ z.T
+W, b = train(targets)
 
 # %% [markdown]
-# When it fits a model, the package differs in one detail. It scores an image by averaging over the
-# image and its mirror, and for a linear classifier that is the score of the mean of their two
-# vectors. So it trains on that mean as well. A mean of symmetric matrices is symmetric, and nothing
-# below changes.
-#
-# Two settings change more. If the backbone is tuned, as in the `paper` profile, gradient descent
-# does that first, and the SVMs are then fitted to the final descriptors. And on a training set too
-# large for the kernel, [a softmax classifier takes their place](../docs/methods.md).
-#
+# The package stores only one triangle of each matrix, and hands the dual to a library. It must
+# arrive at the same scores.
+
+# %%
+assert_close((z_test @ W.flatten(1).T + b).cpu(), twin.test_scores(few), atol=0.05, rtol=0)
+print(f"Test accuracy: {accuracy(W, b):.1%} by hand, {twin.correct(few).mean():.1%} by the package")
+
+# %% [markdown]
 # ## Theorem 1: the weights are a symmetric matrix
 #
-# Fold $\theta$ back into a $D \times D$ matrix $W$, so that $\theta = \operatorname{vec} W$, and
-# state the problem for matrices:
+# We have just folded $\theta$ into a $D \times D$ matrix $W$, so that
+# $\theta = \operatorname{vec} W$. The paper states the problem again for matrices:
 #
 # $$
 # \min_{W, b} \; \frac{1}{S} \sum_{n=1}^S \max\left(0, 1 - y_n (\operatorname{tr}(W^\top Z_n) + b)
@@ -314,10 +336,7 @@ assert 0 <= upper - lower < 0.01 * upper
 # $$
 
 # %%
-W = theta.reshape(8, 8)
-assert_close(W, W.T)
-assert_close(W, sum(beta_n * y_n * Z_n for beta_n, y_n, Z_n in zip(beta, y, Z, strict=True)))
-assert_close(torch.stack([torch.trace(W.T @ Z_n) for Z_n in Z]), z @ theta)
+assert_close(W, W.mT, atol=1e-4, rtol=0)
 
 # %% [markdown]
 # ## Evidence for, and evidence against
@@ -343,75 +362,56 @@ assert_close(torch.stack([torch.trace(W.T @ Z_n) for Z_n in Z]), z @ theta)
 # that of $U_-$ against it.
 
 # %%
-sigma, psi = torch.linalg.eigh(W)
-U_plus = psi[:, sigma > 0] * sigma[sigma > 0].sqrt()
-U_minus = psi[:, sigma < 0] * sigma[sigma < 0].abs().sqrt()
-assert_close(U_plus @ U_plus.T - U_minus @ U_minus.T, W)
-print("Eigenvalues:", sigma.flip(0).numpy().round(1))
-print("Strongest factor for the class:", U_plus[:, -1].numpy().round(1))
-print("Strongest factor against it:   ", U_minus[:, 0].numpy().round(1))
+sigma, psi = torch.linalg.eigh(W.cpu().double())  # [C, D] in rising order, and [C, D, D]
+sigma, psi = sigma.float(), psi.float()
+
+U, positive = psi[0] * sigma[0].abs().sqrt(), sigma[0] > 0  # the first class's factors
+U_plus, U_minus = U[:, positive], U[:, ~positive]
+assert_close(U_plus @ U_plus.T - U_minus @ U_minus.T, W[0].cpu(), atol=1e-4, rtol=0)
 
 # %% [markdown]
-# The SVM has found how the toy was made. One eigenvalue stands out at each end, and their factors
-# are mostly the sum and the difference of the first two channels.
-#
-# Must a few eigenvalues always suffice? The paper argues from Eq. 3 that
+# Must a few factors always suffice? The paper argues from Eq. 3 that
 # $\operatorname{rank} W^\ast < \min(S, D)$, so that few images force a low rank. **This is a second
-# slip.** The bound counts one for each image, but $X_n X_n^\top$ is a sum of $N$ outer products,
-# and has a rank of up to $N$. What holds, without the normalisation, is
-#
-# $$
-# \operatorname{rank} W^\ast \le \min(S N, D) .
-# $$
-#
-# Two of our toy images are enough for full rank:
+# slip.** The bound counts one for each image, but $X_n X_n^\top$ is a sum of $N$ outer products.
+# What holds, without the normalisation, is $\operatorname{rank} W^\ast \le \min(S N, D)$. With one
+# image of each label the two prices are equal, so $W^\ast$ is a multiple of the difference of two
+# Gram matrices, and even that can have full rank:
 
 # %%
-grams = nn.gram(toy[:2]).flatten(1)  # one image of each class, with no normalisation
-signed, _ = svm.solve((grams @ grams.T).numpy(), torch.arange(2).numpy(), classes=2, c=kappa)
-found = torch.linalg.matrix_rank((torch.from_numpy(signed[0]) @ grams).reshape(8, 8))
+torch.manual_seed(study.settings.seed)
+one, other = torch.randn(2, 5, 8, dtype=torch.float64)
+found = torch.linalg.matrix_rank(one.T @ one - other.T @ other)
 print(f"S = 2, N = 5, D = 8: the printed bound is below 2, and the rank is {found}.")
 assert found == 8
 
 # %% [markdown]
-# At the paper's size a single image has more locations than channels, so the true bound is just
-# $D$. No harm is done, because the paper's real evidence is a measurement, and we can repeat it.
+# So nothing forces a low rank. The paper's real evidence is a measurement, and we can repeat it.
 #
 # ## The spectrum of a trained classifier
 #
-# For each class we sort the eigenvalues of $W$ from the most positive to the most negative, and
-# then take the mean and the standard deviation over the classes at each position. (This is the
-# trained model of the opening picture again, and no longer the toy.)
+# We sort each class's eigenvalues, and average them over the classes. Their size depends on
+# $\kappa$, so we draw each spectrum relative to its largest. As a control we train the same SVMs on
+# shuffled labels, which leave nothing to learn. Beside the live run are runs *recorded* on
+# photographs, and the five *published* values that we have from the authors' released code.
 
 # %%
-eigenvalues = torch.linalg.eigvalsh(weights).flip(1)  # [C, D]
-spectrum = pd.DataFrame(
-    {
-        "position": range(1, dim + 1),
-        "mean": eigenvalues.mean(0).numpy(),
-        "std": eigenvalues.std(0).numpy(),
-        "magnitude": eigenvalues.abs().mean(0).numpy(),
-    }
-)
+spectrum = spectra.summary(weights)
 study.keep(spectrum, "05_spectrum")
+shuffled, _ = train(targets[torch.randperm(len(targets))])
 
 paper = records.kong("Fig 2", "eigenvalue").rename(columns={"eigenvalue": "mean"})
-panels = records.sources(data, spectrum, records.recorded("05_spectrum"), paper)
-study.show(figures.spectra(panels), "05_spectrum")
-
-# %%
-magnitudes = eigenvalues.abs().sort(descending=True).values
-small = (magnitudes < magnitudes[:, :1] / 10).float().mean()
-share = (magnitudes[:, :8].square().sum(1) / magnitudes.square().sum(1)).mean()
-print(f"{small:.1%} of the eigenvalues are under a tenth of their class's largest.")
-print(f"The largest 8 of {dim} hold {share:.1%} of ‖W‖², on average.")
+sources = records.sources(data, spectrum, records.recorded("05_spectrum"), paper)
+sources["Control: live, labels shuffled"] = spectra.summary(shuffled)
+study.show(tradeoffs.spectra(sources), "05_spectrum")
 
 # %% [markdown]
-# This reproduces the paper's Fig. 2, and like it leaves out the middle of the spectrum. Compare the
-# shapes and not the heights, which depend on $\lambda$. The paper's claim is that a few eigenvalues
-# at each end tower over the rest, and the two printed lines say how true that is here. The
-# published panel holds only the few values that we have from the authors' released code, so a
-# missing bar there is unknown, and not zero.
+# **Our spectra are much flatter than the published one.** The second eigenvalue is 18% of the first
+# in the paper. It is 53% on our 50 species of birds, and 68% on cars.
+#
+# The control is a warning. Shuffled labels give a falling curve too, only somewhat flatter than the
+# true labels do, because any sum of these matrices leans on the few directions in which descriptors
+# are strong. So a falling spectrum does not show that the small eigenvalues are useless. For that
+# we must take them away, and test.
 #
 # ## Cutting to rank $r$
 #
@@ -423,113 +423,98 @@ print(f"The largest 8 of {dim} hold {share:.1%} of ‖W‖², on average.")
 # \lVert W - W_r \rVert_F^2 = \sum_{j \text{ dropped}} \sigma_j^2 .
 # $$
 #
-# No matrix of rank $r$ comes closer (Eckart and Young, 1936). Storing its factors takes $D r$
-# numbers in place of $D^2$. The naive way to the best approximation is a singular value
-# decomposition, and the package's eigenvalues must agree with it.
+# No matrix of rank $r$ comes closer (Eckart and Young, 1936), and its factors take $D r$ numbers in
+# place of $D^2$. We cut every class to the same rank, keep its bias, and train nothing again.
+
 
 # %%
-left, singular, right = torch.linalg.svd(W)
-values, vectors = spectra.spectrum(W)  # largest magnitude first
-for r in range(1, 9):
-    W_r = spectra.rebuild(*spectra.truncate(values, vectors, r))
-    assert_close(W_r, left[:, :r] * singular[:r] @ right[:r])
-    assert_close((W - W_r).square().sum(), values[r:].square().sum())
+def rebuild(kept):
+    """The matrices with the eigenvalues `kept` [C, D] in place of their own."""
+    return ((psi * kept[:, None]) @ psi.mT).to(W.device)
+
+
+def cut(r):
+    place = sigma.abs().argsort(descending=True).argsort()  # 0 for the largest magnitude
+    return rebuild(sigma * (place < r))
+
+
+by_package = spectra.rebuild(*spectra.truncate(*spectra.spectrum(W.cpu()), 8))
+assert_close(cut(8).cpu(), by_package, atol=1e-3, rtol=0)
+for r in (1, 2, 8, D):
+    print(f"rank {r:3}: {accuracy(cut(r), b):.1%}")
 
 # %% [markdown]
-# Now we cut every class's trained classifier to the same rank, keep its bias, and score the test
-# images. Nothing is trained again.
+# The package's `spectra.grid` does the same for any number of images and ranks.
 
 # %%
-tried = sorted({r for r in [*ranks, 8] if r < dim} | {dim})
+tried = sorted({*spectra.sizes("ranks", ranks, dim), 8, dim})
 by_rank = spectra.grid(model, data, tried)
 study.keep(by_rank, "05_ranks")
 
 paper = records.kong("Fig 3", "accuracy")
-panels = records.sources(data, by_rank, records.recorded("05_ranks"), paper)
-study.show(figures.rank_curves(panels), "05_ranks")
-
-# %%
-for title, table in panels.items():
-    if "correct" in table:  # the paper does not say which images it got right
-        correct = table.set_index("rank")["correct"].map(results.unpack)
-        change = results.paired(correct[8], correct[correct.index.max()])
-        points, low, high = (100 * change[key] for key in ("difference", "low", "high"))
-        print(f"{title}: rank 8 less full rank is {points:+.1f} points ({low:+.1f} to {high:+.1f})")
+sources = records.sources(data, by_rank, records.recorded("05_ranks"), paper)
+study.show(tradeoffs.rank_curves(sources), "05_ranks")
 
 # %% [markdown]
-# This reproduces the paper's Fig. 3. Look for the rank at which a curve joins the dotted line: in
-# the published one, rank 10 is about a point short of rank 512. The printed 95% intervals compare
-# two models image by image, which is a sharper test than the overlap of two bands.
+# On birds the paper's claim holds, flat spectrum or not. Rank 10 costs 1.1 points in the paper, and
+# 0.8 on CUB-50. On cars it fails: rank 10 costs 9.1 points, and it takes rank 50 to come within
+# one.
 #
-# The published curve *falls* from rank 1 to rank 2. How can a better approximation be a worse
-# classifier? We approximate each $W$ on its own, while the prediction compares scores across the
-# classes. Dropping a term takes from a class's score the amount $\sigma_j \psi_j^\top Z \psi_j$,
-# and its bias was fitted with that term in place. At a very low rank one class may lose mostly
-# evidence for it and another mostly evidence against, and then their scores are no longer on one
-# scale.
+# On photographs the curves *fall* from rank 1 to rank 2. How can a better approximation be a worse
+# classifier? We cut each $W$ on its own, but the prediction compares scores across the classes.
+# The dropped terms added something to every image's score, a different amount for each class, and
+# the biases were fitted with them in place. Exercise 1 mends that.
 #
-# Move the slider to see the three things that the rank trades. On the left are the eigenvalues of
-# the class in our opening picture, coloured if they are kept. It starts at the paper's $r = 8$. The
-# "full" size counts all $D^2$ entries of each matrix in float32, as the paper does.
+# Move the slider to see what the rank trades. On the left are the largest eigenvalues of the class
+# in our opening picture, coloured if they are kept.
 
 
 # %%
 def draw(rank):
-    return figures.rank_frame(own_values, by_rank, rank)
+    return tradeoffs.rank_frame(own_values, by_rank, rank)
 
 
 book.slider(draw, "05_rank", study.settings.output, rank=book.Axis("rank r", tried, 8))
 
 # %% [markdown]
-# ## What we learned
+# ## So how much do we need?
 #
-# - Bilinear pooling describes an image by its Gram matrix: which channels fire together.
-# - An SVM's weights are a signed sum of training images (Eq. 3). So they form a symmetric matrix
-#   (Theorem 1), and that splits into factors for the class and factors against it (Eq. 4).
-# - Nothing forces this matrix to have a low rank. Whether a few eigenvalues suffice is a question
-#   for experiment, and the spectrum and the accuracy curve answer it for each dataset.
-# - Cutting a trained classifier saves storage, but we had to train the large one first.
-#   [Chapter 6](06_compact_bilinear.ipynb) shrinks the feature instead, and
-#   [chapter 7](07_frobenius_margin.ipynb) trains the factors directly.
+# About 10 eigenvalues of the 512 for birds, and 50 for cars. An SVM's weights are a
+# signed sum of training images, so they form a symmetric matrix, and that splits into filters for
+# the class and filters against it. A few of each carry most of the accuracy. No theorem promises
+# this, so measure it on your own images.
+#
+# We still had to train the large classifier in order to cut it.
+# [Chapter 6](06_compact_bilinear.ipynb) shrinks the feature instead, and
+# [chapter 7](07_frobenius_margin.ipynb) trains the factors directly.
 #
 # ## Exercises
 #
-# **1.** Show that cutting $W$ to rank $r$ moves no image's score by more than the root of the sum
-# of the dropped $\sigma_j^2$. Check it on the toy images.
-#
-# <details><summary>Derivation</summary>
-#
-# The score moves by $\langle W - W_r, Z \rangle$. By the Cauchy-Schwarz inequality its size is at
-# most $\lVert W - W_r \rVert_F \lVert Z \rVert_F$, and $\lVert Z \rVert_F = 1$.
-#
-# </details>
+# **1.** After a cut, change each bias so that the *mean* training image keeps the score that it had
+# before. At which ranks do you expect this to matter? Try 1, 2 and 8.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
-# The bound is reached only by an image whose Z is a multiple of the part that was dropped.
-for r in range(1, 8):
-    dropped = W - spectra.rebuild(*spectra.truncate(values, vectors, r))
-    moved, bound = (z @ dropped.flatten()).abs().max(), values[r:].norm()
-    print(f"rank {r}: scores move by up to {moved:.2f}, and the bound is {bound:.2f}")
-    assert moved <= bound
+# It matters most at the lowest ranks, where it gives back nearly all that the specimens lost. The
+# images are all much alike, so most of what a cut takes from a score is the same for every image.
+mean = z.mean(0)
+for r in (1, 2, 8):
+    recentred = b + (W - cut(r)).flatten(1) @ mean
+    assert_close(cut(r).flatten(1) @ mean + recentred, W.flatten(1) @ mean + b, atol=1e-3, rtol=0)
+    print(f"rank {r}: {accuracy(cut(r), b):.1%} plain, {accuracy(cut(r), recentred):.1%} recentred")
 
 # %% [markdown]
-# **2.** Without normalisation, Eq. 3 is already a difference of two positive semidefinite matrices,
-# one for each label. Are they the $U_+ U_+^\top$ and $U_- U_-^\top$ of Eq. 4? Compare their traces
-# on the toy images.
+# **2.** Which says more, the evidence for a class or the evidence against it? Make a guess. Then
+# keep only the positive eigenvalues, or only the negative ones, and recentre the biases as above.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
-# No. The two labels' images have much in common, and that cancels in the difference. Eq. 4 holds
-# only what is left: its two parts are orthogonal, and have the smallest traces of any such split.
-G = nn.gram(toy)
-kernel = G.flatten(1) @ G.flatten(1).T
-signed = torch.from_numpy(svm.solve(kernel.numpy(), (y < 0).long().numpy(), 2, kappa)[0][0])
-from_positives = (signed.relu()[:, None, None] * G).sum(0)
-from_eigenvalues = torch.linalg.eigvalsh((signed[:, None, None] * G).sum(0)).relu().sum()
-print(f"Trace of the positive part: {from_positives.trace():.2f} in Eq. 3")
-print(f"                            {from_eigenvalues:.2f} in Eq. 4")
-assert from_eigenvalues < from_positives.trace()
+# Either half does nearly as well as both. The negative factors are not a small correction: they
+# describe what a class's rivals have and it lacks, and that names it too.
+halves = {"for": rebuild(sigma.clamp(min=0)), "against": rebuild(sigma.clamp(max=0))}
+assert_close(sum(halves.values()), W, atol=1e-3, rtol=0)
+for name, kept in (halves | {"both": W}).items():
+    print(f"{name:8} {accuracy(kept, b + (W - kept).flatten(1) @ mean):.1%}")
 
 # %% [markdown]
 # **3.** An image with a single descriptor has a Gram matrix of rank 1. What is the rank of its $Z$?
@@ -540,7 +525,7 @@ assert from_eigenvalues < from_positives.trace()
 # The signed root of a product is the product of the signed roots, so one outer product stays one.
 # The root of a sum has no such form, and the rank jumps. With the normalisation, then, not even
 # the corrected bound applies.
-one, two = (torch.linalg.matrix_rank(bilinear(toy[0, :count])) for count in (1, 2))
+one, two = (torch.linalg.matrix_rank(bilinear(other[:count])) for count in (1, 2))
 print(f"Rank of Z: {one} from one descriptor, {two} from two")
 assert one == 1 and two > 2
 
@@ -551,6 +536,8 @@ assert one == 1 and two > 2
 # - T.-Y. Lin, A. RoyChowdhury and S. Maji. *Bilinear CNN models for fine-grained visual
 #   recognition.* ICCV 2015. The full bilinear model and its normalisation.
 # - C. Cortes and V. Vapnik. *Support-vector networks.* Machine Learning 20, 1995.
+# - J. Platt. *Sequential minimal optimization: a fast algorithm for training support vector
+#   machines.* Microsoft Research, MSR-TR-98-14, 1998.
 # - S. Boyd and L. Vandenberghe. *Convex Optimization.* Cambridge University Press, 2004. Chapter 5
 #   explains duality.
 # - C. Eckart and G. Young. *The approximation of one matrix by another of lower rank.*

@@ -21,7 +21,7 @@
 # a pair of filters: a descriptor votes for the class with its squared response to $u_+$ (red), and
 # against it with its squared response to $u_-$ (blue). The score is the mean vote.
 #
-# This chapter derives the paper's Eqs. 5 to 10, and trains the model with them.
+# We derive the paper's Eqs. 5 to 10, write the model in both of its forms, and train them.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -37,19 +37,23 @@ epochs = None
 device = None
 seed = None
 output = None
-penalty_multiples = [0, 1, 30, 1000]  # the values of λ to try, as multiples of the default
+penalties = [0, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100]  # the slider's λ
 
 # %% tags=["set-up"]
 import pandas as pd
 import torch
+from torch.nn import Module, Parameter
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn, results
 from companion.book.analysis import spectra
+from companion.book.analysis.handful import both_views, handful
 from companion.book.evidence import records
 from companion.book.figures import bilinear as figures
-from companion.book.figures import plots
+from companion.book.figures import tradeoffs
 from companion.book.figures.diagrams import Block, pipeline
+from companion.methods.initialize import principal_axes
 
 book.use_theme()
 study = book.Study(book.read_parameters(globals()))
@@ -135,9 +139,9 @@ U_plus, U_minus = torch.randn(2, 5, 2, dtype=torch.float64)  # rank r = 4
 W = U_plus @ U_plus.T - U_minus @ U_minus.T
 
 
-def energy(matrix):
+def energy(matrices):
     """The squared Frobenius norm."""
-    return matrix.square().sum()
+    return matrices.square().sum()
 
 
 def score(plus, minus):
@@ -177,35 +181,18 @@ assert_close((W * G).sum(), score(U_plus, U_minus))  # chapter 5's ⟨W, G⟩
 # R = \lVert W \rVert_F^2 + 3 \lVert U_+^\top U_- \rVert_F^2 .
 # $$
 #
-# It is the SVM's own regulariser, plus a charge for overlap. To see the charge at work, start from
-# orthogonal parts, and mix them by an amount $\tau$: replace $U_+$ with
-# $U_+ \cosh \tau + U_- \sinh \tau$, and $U_-$ with $U_+ \sinh \tau + U_- \cosh \tau$. In $W$ the
-# mixed terms cancel, and $\cosh^2 \tau - \sinh^2 \tau = 1$, so the classifier does not change at
-# all.
+# It is the SVM's own regulariser, plus a charge for overlap. The charge rules out no classifier,
+# since any $W$ has orthogonal factors (Eq. 4). It only chooses among the ways to write one.
 
 
 # %%
 def regulariser(plus, minus):
-    return energy(plus @ plus.T) + energy(minus @ minus.T) + energy(plus.T @ minus)
+    return energy(plus @ plus.mT) + energy(minus @ minus.mT) + energy(plus.mT @ minus)
 
 
 assert_close(regulariser(U_plus, U_minus), energy(W) + 3 * energy(U_plus.T @ U_minus))
 
-taus = torch.linspace(-0.5, 0.5, 41, dtype=torch.float64)
-start, other = torch.eye(5, dtype=torch.float64)[:, :4].chunk(2, dim=1)
-mixed = [(start * t.cosh() + other * t.sinh(), start * t.sinh() + other * t.cosh()) for t in taus]
-lines = {
-    "R of Eq. 9": torch.stack([regulariser(plus, minus) for plus, minus in mixed]),
-    "‖W‖²": torch.stack([energy(plus @ plus.T - minus @ minus.T) for plus, minus in mixed]),
-}
-labels = {"xlabel": "mixing τ", "ylabel": "regulariser", "title": "One classifier, many factors"}
-study.show(figures.curves(taus, lines, ylim=(0, None), **labels), "07_regulariser")
-
 # %% [markdown]
-# Every point on the horizontal axis is the same classifier. $\lVert W \rVert_F^2$ cannot tell them
-# apart, so it would let the factors drift and grow. $R$ has its minimum at the orthogonal pair, and
-# there the two agree.
-#
 # ## The gradients
 #
 # We need three derivatives. For each, nudge $U$ by a small matrix $E$, keep the terms that are
@@ -261,18 +248,13 @@ for name, U, V, sign in [("U₊", plus, minus, -1), ("U₋", minus, plus, +1)]:
 pd.DataFrame(report, index=["relative error, ours", "relative error, as printed"]).T.round(3)
 
 # %% [markdown]
-# Neither slip changes the idea. For the factors, halving the hinge's term is the same as doubling
-# $\lambda$ and halving the learning rate. And the regulariser's term, as printed, is the gradient
-# of $\lVert W \rVert_F^2 + 4 \lVert U_+^\top U_- \rVert_F^2$: a slightly higher charge for overlap.
-# The paper's $\nabla_b = -y$ is right, and it confirms where the bias was meant to stand. With $b$
-# outside the braces, the derivative would be $+1$ for either label.
+# Neither slip changes the idea. Halving the hinge's term is the same as doubling $\lambda$ and
+# halving the learning rate, and the other slip only raises the charge for overlap from 3 to 4. The
+# paper's $\nabla_b = -y$ is right, and shows where the bias was meant to stand: outside the braces
+# its derivative would be $+1$ for either label.
 
 # %%
-for label in (+1, -1):  # at U = 0 the score is b, and both labels miss their margin
-    (inside,) = torch.autograd.grad((1 - label * b).relu(), b)
-    (outside,) = torch.autograd.grad((1 + b).relu(), b)
-    print(f"y = {label:+}: ∂H/∂b is {inside:+g} with b inside, and {outside:+g} with b outside")
-    assert inside == -label
+assert torch.autograd.grad(hinge, b)[0] == -y
 
 # %% [markdown]
 # ## Two ways to the same score
@@ -290,6 +272,10 @@ for label in (+1, -1):  # at U = 0 the score is b, and both labels miss their ma
 #
 # Form I filters every location, and then pools. Form II pools first, into an $m \times m$ Gram
 # matrix that all the classes share.
+#
+# They part company over the normalisation (the paper's Section 5.1). Form II treats its small
+# matrix as chapter 5 treated the large one: a signed root, then unit length. Form I has no pooled
+# matrix, so it takes the signed root of the *descriptors*. That makes them two different models.
 
 # %% tags=["diagram"] jupyter={"source_hidden": true}
 # The code of the diagram
@@ -307,34 +293,49 @@ figure = pipeline(trunk + first, [None] * 3 + second, links=[("Project", "II: po
 study.show(figure, "07_model")
 
 # %% [markdown]
-# The package's layer has both forms, for all $C$ classes at once. Its loss adds up the classes'
-# hinges, each class against the rest. It applies Eq. 9's regulariser to $V_\pm$, which is our
-# choice where the paper is silent, and the same as applying it to $U_\pm$ if $P$ has orthonormal
-# columns. Our training does not hold $P$ to that.
+# Here are both, for all $C$ classes at once. The first half of a class's factors is $V_+$.
+
 
 # %%
-layer = nn.LowRankBilinear(dim=5, num_classes=3, rank=2, projection=4, normalize="none").double()
-layer.requires_grad_(False).bias.normal_()
-P, halves = layer.projection, [V.chunk(2, dim=1) for V in layer.factors]
+def signed_root(values):
+    return values.sign() * (values.abs() + 1e-12).sqrt()
 
-naive = torch.stack([score(P @ V_plus, P @ V_minus) for V_plus, V_minus in halves]) + layer.bias
-assert_close(layer.form_one(x[None], w[None])[0], naive)
-assert_close(layer.form_two(x[None], w[None])[0], naive)
-assert_close(layer.penalty(), sum(regulariser(*pair) for pair in halves))
 
-signs = torch.tensor([-1, +1, -1])  # y for each class, if the image belongs to the second
-assert_close(nn.frobenius_hinge(naive[None], torch.tensor([1])), (1 - signs * naive).relu().sum())
+class LRBP(Module):
+    def __init__(self, P, classes, r=8):
+        super().__init__()
+        m = P.shape[1]
+        self.P = Parameter(P.clone())
+        self.V = Parameter(torch.randn(classes, m, r) / (m * r) ** 0.5)
+        self.b = Parameter(torch.zeros(classes))
+
+
+class FormOne(LRBP):
+    def forward(self, x):  # [B, N, D] -> [B, C]
+        responses = torch.einsum("bnm,cmr->bncr", signed_root(x) @ self.P, self.V)
+        plus, minus = responses.square().mean(1).chunk(2, dim=-1)
+        return plus.sum(-1) - minus.sum(-1) + self.b  # Eq. 8
+
+
+class FormTwo(LRBP):
+    def pool(self, x):  # [B, N, D] -> [B, m²]
+        Y = x @ self.P
+        return F.normalize(signed_root(Y.mT @ Y).flatten(1))
+
+    def classify(self, z):  # [B, m²] -> [B, C]
+        plus, minus = self.V.chunk(2, dim=-1)
+        return z @ (plus @ plus.mT - minus @ minus.mT).flatten(1).T + self.b
+
+    def forward(self, x):
+        return self.classify(self.pool(x))
+
 
 # %% [markdown]
-# Which is cheaper? Count the multiplications for one image, after the projection.
-#
-# - Form I applies $C r$ filters of length $m$ at $N$ locations: $C r m N$.
-# - Form II takes $N m^2$ to pool, and then $m^2$ for each of the $C r$ filters. With many classes
-#   the second part dominates, and $C r m N$ against $C r m^2$ gives the paper's rule of thumb: use
-#   form I when $N < m$.
-# - We can do better than that. The matrix $V_+ V_+^\top - V_- V_-^\top$ does not depend on the
-#   image. *Fold* it once for a whole batch, and each class costs an image only $m^2$. The package
-#   does so, and still stores only the factors.
+# Which is cheaper? Count the multiplications for one image, after the projection. Form I applies
+# $C r$ filters of length $m$ at $N$ locations. Form II takes $N m^2$ to pool, and then $m^2$ for
+# each filter, which gives the paper's rule of thumb: use form I when $N < m$. But our `classify`
+# does better. The matrix $V_+ V_+^\top - V_- V_-^\top$ does not depend on the image, so it *folds*
+# the factors once for a whole batch, and each class then costs an image only $m^2$.
 
 # %%
 C, r, m, N = 200, 8, 100, 28 * 28  # the paper's sizes
@@ -347,189 +348,189 @@ for form, count in counts.items():
     print(f"{form:16} {count / 1e6:6.1f} million multiplications")
 
 # %% [markdown]
-# ### Where the normalisation goes
-#
-# Chapter 5 took the signed root of each entry of the pooled matrix, and scaled it to unit length.
-# Form II can do the same to $Y Y^\top$ (`normalize="pooled"`, the package's default). Form I has no
-# pooled matrix, so the paper's Section 5.1 takes the signed root of the *descriptors* instead
-# (`"descriptors"`). These are two different models. Only with the second do the two forms still
-# give one score.
-
-
-# %%
-def signed_root(values):
-    return values.sign() * values.abs().sqrt()
-
-
-Y = P.T @ X
-Z = signed_root(Y @ Y.T) / signed_root(Y @ Y.T).norm()
-folded = torch.stack([V_plus @ V_plus.T - V_minus @ V_minus.T for V_plus, V_minus in halves])
-layer.normalize = "pooled"
-assert_close(layer(x[None], w[None])[0], (folded * Z).sum((1, 2)) + layer.bias)
-
-layer.normalize = "descriptors"
-Y = P.T @ (w.sqrt()[:, None] * signed_root(x)).T
-for form in (layer.form_one, layer.form_two):
-    assert_close(form(x[None], w[None])[0], (folded * (Y @ Y.T)).sum((1, 2)) + layer.bias)
-
-# %% [markdown]
 # ## Training
 #
-# Equation 9 is not convex in the factors (exercise 2), so chapter 5's dual is of no use here. We
-# start $V$ at random and $P$ at the principal components, and follow the gradient in two stages, as
-# the paper's Section 5.1 does. The **classifier** stage trains only $V$ and $b$, so that random
-# factors cannot spoil a good $P$. The **joint** stage trains $P$ with them, and the backbone too if
-# it is tuned. The `paper` profile tunes the whole backbone, with the paper's optimiser. The other
-# profiles use a schedule of our own, and by default leave it frozen.
-#
-# The default images, the specimens, are synthetic. They show how training behaves, and only
-# photographs can decide a claim.
+# Equation 9 is not convex in the factors (exercise 2), so chapter 5's dual is of no use here, and
+# we follow the gradient. The loss adds up the classes' hinges, each class against the rest. As in
+# the paper, $V$ starts at random, and $P$ waits until the classifier has settled, so that random
+# factors cannot spoil a good start. Applying $R$ to $V$, and using Adam, are our own choices.
+
 
 # %%
-data = study.data
-model = study.fit("lrbp")
-shown = ("rank", "projection", "normalize", "loss", "penalty")
-print(data, model, {name: model.spec.options[name] for name in shown}, sep="\n")
-study.show(plots.learning_curves(model.history, "lrbp"), "07_training")
+def objective(net, scores, targets, penalty):
+    y = 2 * F.one_hot(targets, scores.shape[1]) - 1
+    hinges = (1 - y * scores).relu().sum(1).mean()  # Eq. 8
+    return hinges + penalty / 2 * regulariser(*net.V.chunk(2, dim=-1))  # Eq. 9
 
-# %%
-small, full = study.run("lrbp"), study.run("bilinear")
-for row in (small, full):
-    print(f"{row.method:9} {row.accuracy:6.1%} with a head of {row.head_megabytes:.3g} MB")
-change = results.paired(results.unpack(small.correct), results.unpack(full.correct))
-points, low, high = (100 * change[key] for key in ("difference", "low", "high"))
-print(f"LRBP less full bilinear: {points:+.1f} points (95% interval {low:+.1f} to {high:+.1f})")
+
+def train(net, forward, inputs, penalty, rate):
+    groups = [{"params": [net.V, net.b], "lr": rate}, {"params": [net.P], "lr": 3e-3}]
+    optimizer = torch.optim.Adam(groups)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, passes)
+    history = []
+    for epoch in range(passes):
+        net.P.requires_grad_(epoch >= passes // 4)
+        total = right = 0
+        for batch in torch.randperm(len(inputs)).split(16):
+            scores = forward(inputs[batch])
+            loss = objective(net, scores, targets[batch], penalty)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total += loss.item() * len(batch)
+            right += (scores.argmax(1) == targets[batch]).sum().item()
+        schedule.step()
+        history.append({"loss": total / len(inputs), "accuracy": right / len(inputs)})
+    net.requires_grad_(False)
+    return pd.DataFrame(history)
+
 
 # %% [markdown]
-# The plot draws the two stages end to end. The loss is Eq. 9, summed over the classes, and both it
-# and the training accuracy are averages over an epoch. The grey squares are accuracies on held-out
-# images: the classifier stage sets up to about a fifth of the training images aside, to calibrate
-# the model's probabilities ([chapter 12](12_your_images.ipynb)). The joint stage trains on them as
-# well, so it has no squares, unless the dataset brings a `val` split of its own.
-#
-# A jump between the stages is no fault. The held-out images are new to the model, the learning rate
-# starts again from its peak, and the joint stage sees each image or its mirror, where the
-# classifier stage saw the mean of their two pooled matrices.
-#
-# In the paper, with the backbone fine-tuned on CUB-200, LRBP reaches 84.21% against the full
-# model's 84.01%. Chapter 8 sets its whole table beside our own.
-#
-# ## Margins
-#
-# The hinge is content once an image scores at least $+1$ for its own class, and at most $-1$ for
-# every other. Has training achieved that?
+# As in chapter 5 we take a `handful` of images, by default all the synthetic specimens, and borrow
+# their descriptors from the package's own model. Each mirror image is one more to train on.
 
 # %%
-splits = {
-    "Training images": (model.raw_scores(model.features(data.train)), data.train["target"]),
-    "Test images": (model.test_scores(data), data.test["target"]),
+data, few = study.data, handful(study.data)
+as_in_paper = {"loss": "hinge", "normalize": "pooled"}
+model = study.fit("lrbp", **as_in_paper)
+device, passes = model.runtime.device, study.settings.epochs or 12
+
+x = torch.cat(list(both_views(model, few.train)))  # [2 × images, N, D]
+x_test = torch.stack([image for image, _ in both_views(model, few.test)])
+targets = model.runtime.send([*few.train["target"].repeat(2)])
+test_targets = model.runtime.send([*few.test["target"]])
+sample = x.flatten(0, 1)[:: 1 + x.shape[1] // 50].cpu()
+classes, width = len(few.classes), min(m, x.shape[-1])
+print(few)
+
+# %%
+torch.manual_seed(study.settings.seed)
+start = principal_axes(sample, width)
+one = FormOne(principal_axes(signed_root(sample), width), classes).to(device)
+two = FormTwo(start, classes).to(device)
+histories = {
+    "form I": train(one, one, x, penalty=1e-2, rate=0.01),
+    "form II": train(two, two, x, penalty=1e-3, rate=0.05),
 }
-study.show(figures.margins(splits), "07_margins")
-for name, (scores, targets) in splits.items():
-    own = torch.nn.functional.one_hot(torch.tensor(targets.to_numpy(int)), len(data.classes)) == 1
-    above, below = (scores[own] >= 1).float().mean(), (scores[~own] <= -1).float().mean()
-    print(f"{name}: {above:.0%} of own scores reach +1, and {below:.0%} of the others −1.")
+study.show(figures.training(histories), "07_training")
+
+
+# %%
+def measure(scores, targets):
+    return results.accuracy((scores.argmax(1) == targets).cpu().numpy())
+
+
+print("Form I, by hand: ", results.interval(measure(one(x_test), test_targets)))
+print("Form II, by hand:", results.interval(measure(two(x_test), test_targets)))
 
 # %% [markdown]
-# The grey band is the margin. A red score to the left of its right edge, or a blue one to the right
-# of its left edge, pays the hinge. Once a training score has passed its edge, the hinge stops
-# pushing it. Nothing has pushed the test scores, and the difference between the panels is the gap
-# between fitting and generalising. An image inside the band can still be classified correctly, for
-# its own score has only to beat its other ones.
+# Both forms learn, and on new images they cannot be told apart: each lies within the other's
+# interval. Form I gets there without ever forming a Gram matrix.
 #
+# The package's layer, given our weights, must give our scores and our loss. And where no pooled
+# matrix is normalised, its two forms must agree with each other.
+
+# %%
+for net, normalize in (two, "pooled"), (one, "descriptors"):
+    layer = nn.LowRankBilinear(x.shape[-1], classes, 8, width, normalize).to(device)
+    layer.load_state_dict({"projection": net.P, "factors": net.V, "bias": net.b})
+    scores = net(x[:8])
+    assert_close(layer(x[:8]), scores, atol=0.01, rtol=0.01)
+    loss = nn.frobenius_hinge(scores, targets[:8]) + 0.1 / 2 * layer.penalty()
+    assert_close(loss, objective(net, scores, targets[:8], 0.1), atol=0, rtol=1e-4)
+assert_close(layer.form_one(x[:8]), layer.form_two(x[:8]), atol=0.01, rtol=0.01)
+
+# %% [markdown]
 # ## What $\lambda$ does
 #
-# The paper does not state its $\lambda$, so we try several, our default among them. That default
-# falls when there are many classes: a class's own images are only $1 / C$ of the averaged hinge,
-# while its penalty stays whole. Besides the accuracy we measure how far the two parts are from
-# orthogonal, in a way that ignores their size:
-#
-# $$
-# \text{overlap} = \frac{\lVert V_+^\top V_- \rVert_F^2}
-# {\lVert V_+ V_+^\top \rVert_F \, \lVert V_- V_-^\top \rVert_F} .
-# $$
-#
-# This is the cosine of the angle between the matrices $V_+ V_+^\top$ and $V_- V_-^\top$. It is 0
-# when every filter for the class is orthogonal to every filter against it, and 1 when the two
-# matrices are proportional. We average it over the classes.
+# The paper does not state its $\lambda$. If $P$ stays at its start, each image need be pooled only
+# once, and training takes a moment. So we can afford to train form II for many values.
 
 
 # %%
-def overlap(factors):
-    parts = [(V @ V.mT).flatten(1) for V in factors.double().chunk(2, dim=-1)]
-    return torch.cosine_similarity(*parts, eps=1e-30).mean().item()
+def with_penalty(penalty, r=8):
+    torch.manual_seed(study.settings.seed)
+    net = FormTwo(start, classes, r).to(device)
+    train(net, net.classify, z, penalty, rate=0.05)
+    return net
 
 
-default = model.spec.options["penalty"]
-penalties = sorted({default} | {float(f"{k * default:g}") for k in penalty_multiples})
-rows, trained = [], {}
-for penalty in penalties:
-    row, fitted = study.run("lrbp", penalty=penalty), study.fit("lrbp", penalty=penalty)
-    factors = fitted.head.pooling.factors.cpu()
-    trained[penalty] = fitted.test_scores(data), factors
-    measured = {"overlap": overlap(factors), "norm": factors.norm(dim=(1, 2)).mean().item()}
-    rows.append(row[["penalty", "accuracy", "low", "high"]].to_dict() | measured)
-by_penalty = pd.DataFrame(rows)
+z, z_test = (FormTwo(start, classes).to(device).pool(v).detach() for v in (x, x_test))
+nets = {penalty: with_penalty(penalty) for penalty in spectra.strengths("penalties", penalties)}
+by_penalty = pd.DataFrame(
+    {"penalty": penalty, "training": measure(net.classify(z), targets)["accuracy"]}
+    | measure(net.classify(z_test), test_targets)
+    for penalty, net in nets.items()
+)
 study.keep(by_penalty, "07_penalty")
-print(f"Random factors have an overlap of {overlap(torch.randn(factors.shape)):.1%}.")
-book.in_percent(by_penalty.set_index("penalty"), "overlap")
-
-# %%
-panels = records.sources(data, by_penalty, records.recorded("07_penalty"))
-study.show(figures.penalty_curves(panels), "07_penalties")
-
-# %% [markdown]
-# The solid line is the accuracy, and the dashed one the overlap, in per cent on the right-hand
-# axis. In the table, `norm` is $\lVert V \rVert_F$ averaged over the classes. Judge the overlap
-# against that of random factors, printed above the table: a few random directions among many are
-# nearly orthogonal already, so a small overlap need not be the regulariser's doing. Its effect is
-# the change from $\lambda = 0$. This sweep is for understanding. To *choose* $\lambda$, use
-# validation images, and not these.
-#
-# The slider shows each of these models, starting at our default. On the left are its test scores,
-# with any beyond the axis gathered at its ends. A strong enough penalty shrinks the factors, until
-# the scores no longer reach the margin and huddle round the biases. In the middle are the angles
-# between a class's filters. The cross term of Eq. 9 acts on the two blocks off the diagonal, and
-# dark means orthogonal.
 
 
 # %%
 def draw(penalty):
-    scores, factors = trained[penalty]
-    return figures.penalty_frame(scores, data.test["target"], factors, by_penalty, penalty)
+    splits = {
+        "Training images": (nets[penalty].classify(z).cpu(), targets.cpu()),
+        "Test images": (nets[penalty].classify(z_test).cpu(), test_targets.cpu()),
+    }
+    return tradeoffs.penalty_frame(splits, by_penalty, penalty)
 
 
-axis = book.Axis("penalty λ", penalties, default)
+axis = book.Axis("penalty λ", list(nets), 1e-3)
 book.slider(draw, "07_lambda", study.settings.output, penalty=axis)
 
 # %% [markdown]
-# ## What we learned
+# The grey band is the margin. The hinge is content once an image scores at least $+1$ for its own
+# class (red), and at most $-1$ for every other (blue).
 #
-# - A low-rank bilinear score is the energy of a few filters for the class, less the energy of a few
-#   against it (Eq. 8). It needs no Gram matrix.
-# - Equation 9's regulariser is the SVM's, plus a charge for overlap between the two sets of
-#   filters.
-# - Forms I and II are two orders of one computation, and the shapes decide which is cheaper. Only
-#   form II can normalise the pooled matrix.
-# - We gave up convexity. In return the model is small from the start, and trains like any other
-#   layer of a network.
+# On the left of the slider, with no penalty, the model learns every training image by heart, and
+# the two colours part cleanly on those images alone. Move right and the factors shrink, so the red
+# scores slide back across the margin. They end at $-1$ with the blue ones, because "not this class"
+# is the right answer for most images, and a bias can say that at no cost. The accuracy outlasts the
+# margin, for an image's own score has only to beat its other ones, but in the end it falls to
+# chance.
+#
+# On photographs both ends do harm. On CUB-50 the package's model scores 73.4% with no penalty,
+# 80.5% with $\lambda = 0.0001$, and 70.5% with $\lambda = 0.003$. These are test images: to
+# *choose* $\lambda$, use validation images.
+#
+# ## Is it as good as the full model?
+#
+# For this we use the package's training, on all the images and their mirrors.
+
+# %%
+live = pd.DataFrame([study.run("bilinear"), study.run("lrbp", **as_in_paper)])
+recorded = {
+    name: pd.concat([records.select(rows, "bilinear"), records.select(rows, "lrbp", **as_in_paper)])
+    for name, rows in records.recorded().items()
+}
+paper = records.kong("Table 2", "accuracy").query("method in ['bilinear', 'lrbp']")
+sources = records.sources(data, live, recorded, paper)
+sources = {title: spectra.against_full(rows) for title, rows in sources.items()}
+study.show(tradeoffs.gaps(sources, "LRBP, trained directly"), "07_accuracy")
+
+# %% [markdown]
+# Not quite, with the backbone frozen. LRBP is 3.2 points behind the full model on CUB-50, and 10.5
+# on cars. The paper tunes the whole backbone, and finds it 0.2 ahead on birds.
+#
+# ## So can we train it directly?
+#
+# Yes. A low-rank score is the energy of a few filters for the class, less that of a few against it,
+# and it trains like any other layer, with or without a pooled matrix. The price is convexity, a
+# $\lambda$ that needs care, and on hard data some accuracy. [Chapter 8](08_codecomposition.ipynb)
+# explains the shared projection, which we have so far taken on trust.
 #
 # ## Exercises
 #
-# **1.** Does the charge for overlap rule out any classifier? Given any $U_+$ and $U_-$, find
-# factors that give the same $W$ and have $R = \lVert W \rVert_F^2$.
+# **1.** In chapter 5, cutting the SVM to rank 2 did real harm. What do you expect of a classifier
+# that is *trained* at rank 2? And of one at rank 32? Try both with `with_penalty`.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
-# It rules out none. W has at most r / 2 eigenvalues of each sign, so the factors of Eq. 4 fit in
-# the same shapes. They give the same W with orthogonal parts, so the best factors for each W pay
-# just the SVM's penalty. The charge only picks among equal factorisations.
-columns, kept_signs = spectra.truncate(*spectra.spectrum(W), rank=4)
-new_plus, new_minus = columns[:, kept_signs > 0], columns[:, kept_signs < 0]
-assert new_plus.shape == U_plus.shape
-assert_close(new_plus @ new_plus.T - new_minus @ new_minus.T, W)
-assert_close(regulariser(new_plus, new_minus), energy(W))
-assert regulariser(U_plus, U_minus) > energy(W)
+# The rank hardly matters here. A cut leaves the biases wrong and the factors as they were, while
+# training makes the best of the few factors that it has.
+for rank in (2, 8, 32):
+    net = with_penalty(1e-3, rank)
+    assert net.V.shape == (classes, width, rank)
+    print(f"rank {rank:2}:", results.interval(measure(net.classify(z_test), test_targets)))
 
 # %% [markdown]
 # **2.** A linear classifier can start from zero weights. Why can this one not? Use the same point

@@ -17,8 +17,8 @@
 # by a few coordinates in it.
 #
 # Kong and Fowlkes call this *co-decomposition* (their Section 3). The picture shows what the two
-# steps save at the paper's sizes. In this chapter we prove which subspace is best, find a cheap
-# stand-in for it, and then audit the paper's tables of cost and accuracy.
+# steps save at the paper's sizes. We prove which subspace is best, measure how small it can be, and
+# find a cheap stand-in for it.
 
 # %% tags=["parameters"]
 profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
@@ -34,21 +34,20 @@ epochs = None
 device = None
 seed = None
 output = None
-ranks = [2, 4, 8, 20]  # the sliders' positions; the grid adds a few between them
-projections = [10, 30, 100, 300]
+ranks = [2, 4, 8, 20]  # the grid's values of r
+projections = None  # and of m; None takes a few that suit the number of classes
 
 # %% tags=["set-up"]
-import timeit
-
 import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, nn, results
+from companion import book, nn
 from companion.book.analysis import spectra
+from companion.book.analysis.handful import both_views, handful
 from companion.book.evidence import records
 from companion.book.figures import bilinear as figures
-from companion.book.figures import plots
+from companion.book.figures import tradeoffs
 from companion.book.figures.diagrams import Block, pipeline
 from companion.methods.initialize import principal_axes
 
@@ -56,7 +55,7 @@ book.use_theme()
 study = book.Study(book.read_parameters(globals()))
 
 # %%
-C, D, N, r, m, d = 200, 512, 28 * 28, 8, 100, 8192  # the paper's sizes, on CUB-200
+C, D, r, m = 200, 512, 8, 100  # the paper's sizes, on CUB-200
 counts = {
     "full matrices": C * D**2,
     f"rank r = {r}": C * D * r,
@@ -110,7 +109,9 @@ study.show(figure, "08_model")
 #
 # The paper states this without proof, and without the condition, which only rules out a tie.
 #
-# *Proof.* **Step 1: one matrix.** A squared Frobenius norm is a sum over columns. So with
+# <details><summary>Proof</summary>
+#
+# **Step 1: one matrix.** A squared Frobenius norm is a sum over columns. So with
 # $V = [V_1, \dots, V_C]$, the objective is $\lVert M - P V \rVert_F^2$.
 #
 # **Step 2: $P$ may be orthonormal.** Take $m$ orthonormal columns $Q$ whose span contains $P$'s
@@ -147,24 +148,32 @@ study.show(figure, "08_model")
 # $Q$ that step 2 allows is optimal too, so it spans $q_1, \dots, q_m$, and $P$'s columns lie in
 # that subspace. They also fill it, or we could have made $q_D$ a column of $Q$. ∎
 #
-# We check the package against the theorem, and the theorem against a solver that knows nothing of
-# it. That one starts from a random $P$, and alternates between least squares for $V$ and for $P$.
+# </details>
+#
+# So co-decomposition is one singular value decomposition. We apply it to chapter 5's trained SVMs,
+# cut to rank 8, and check the error against the theorem and the result against the package.
+
 
 # %%
-torch.manual_seed(0)
-toy = torch.randn(5, 7, 2, dtype=torch.float64)  # the factors of 5 classes, with D = 7 and r = 2
-M = torch.cat(list(toy), dim=1)
-q, s, _ = torch.linalg.svd(M)
+def best_axes(factors):  # [C, D, r] -> the q's as columns, and the s's
+    q, s, _ = torch.linalg.svd(torch.cat(list(factors), dim=1).double())
+    return q.float(), s.float()
 
-P, V = spectra.codecompose(toy, projection=3)
-assert_close(P @ P.T, q[:, :3] @ q[:, :3].T)  # the same subspace, whatever the columns' signs
-assert_close((toy - P @ V).square().sum(), s[3:].square().sum())
 
-guess = torch.randn(7, 3, dtype=torch.float64)
-for _ in range(600):
-    coordinates = guess.pinverse() @ M
-    guess = M @ coordinates.pinverse()
-assert_close(guess @ coordinates, P @ P.T @ M)
+data = study.data
+model = study.fit("bilinear")
+weights = spectra.matrices(model)
+classes, dim, _ = weights.shape
+values, vectors = spectra.spectrum(weights)
+U, signs = spectra.truncate(values, vectors, r)
+
+q, s = best_axes(U)
+P = q[:, :10]
+V = P.T @ U
+assert_close((U - P @ V).square().sum(), s[10:].square().sum(), atol=0, rtol=1e-3)
+assert_close(torch.matmul(*spectra.codecompose(U, 10)), P @ V, atol=1e-3, rtol=0)
+print(data)
+print(f"10 axes hold {V.square().sum() / U.square().sum():.0%} of the {classes * r} factors' ‖M‖².")
 
 # %% [markdown]
 # ## How small can $r$ and $m$ be?
@@ -179,97 +188,81 @@ assert_close(guess @ coordinates, P @ P.T @ M)
 # $$
 #
 # Ten more decibels mean a tenth of the squared error. The paper does not say what the peak is, and
-# we take the largest magnitude in $M$. By Theorem 2 the denominator follows from the singular
-# values alone.
+# we take the largest magnitude in $M$.
+#
+# $M$ has only $C r$ columns, so any $m \ge C r$ is exact, and **a dataset with few classes makes
+# co-decomposition look easier than it is**. The synthetic specimens have few. So for them we try
+# smaller values of $m$ than the paper does, and let the runs recorded on photographs decide.
 
 # %%
-by_theorem = 10 * torch.log10(M.abs().max() ** 2 / (s[3:].square().sum() / M.numel()))
-assert_close(spectra.psnr(toy, P @ V), by_theorem.item())
-
-# %% [markdown]
-# Now for images. The default ones, the specimens, are synthetic: they teach, and only photographs
-# can decide a claim. So wherever we have them, runs recorded on photographs and the paper's
-# published values appear beside the live ones.
-
-# %%
-data = study.data
-model = study.fit("bilinear")
-weights = spectra.matrices(model)
-classes, dim, _ = weights.shape
-
-between = [r, 12], [20, 50, m, 200]
+rs = spectra.sizes("ranks", ranks, dim)
+ms = spectra.sizes("projections", projections or spectra.lossy_projections(classes * rs[0]), dim)
+paper_rs, paper_ms = [r], [10, 20, 30, 50, m, 200, 300]
 if study.settings.profile == "paper":
-    between = range(2, 21, 2), range(10, 301, 10)  # the paper's own grid
-all_ranks = sorted({value for value in [*ranks, *between[0]] if value <= dim})
-all_projections = sorted({min(value, dim) for value in [*projections, *between[1]]})
-grid = spectra.grid(model, data, all_ranks, all_projections)
+    paper_rs, paper_ms = range(2, 21, 2), range(10, 301, 10)  # the paper's whole grid
+
+every_m = spectra.sizes("projections", [*ms, *paper_ms], dim)
+grid = spectra.grid(model, data, sorted({*rs, *paper_rs}), every_m)
 study.keep(grid, "08_grid")
+chosen = grid[grid["rank"].isin(rs) & grid["projection"].isin(ms)]
 
-print(data)
 recorded = records.recorded("08_grid")
-study.show(figures.grid_maps(records.sources(data, grid, recorded)), "08_grid")
+shown = grid if study.settings.profile == "paper" else chosen
+study.show(tradeoffs.grid_maps(records.sources(data, shown, recorded)), "08_grid")
 
 # %% [markdown]
-# These reproduce the paper's Figs. 5, 6 and 7. Read them in this order.
+# Accuracy needs both sizes. At rank 2 no $m$ saves it, and with a very small $m$ no rank does. PSNR
+# rises with $m$, as Theorem 2 says it must, but it is a guide only along a row: it is measured
+# against factors that have been cut already, so its best cells, at rank 2, are poor classifiers.
 #
-# - **Size** is $4 (D m + C m r + C)$ bytes, with the biases. The shared $P$ is a fixed cost, and
-#   with few classes it is most of the total.
-# - **PSNR** rises with $m$, as Theorem 2 says it must. It is measured against the factors of the
-#   same rank, so it cannot see what the cut to rank $r$ has already lost: compare along a row. A
-#   cell marked ∞ is exact, up to rounding. $M$ has only $C r$ columns, so $m \ge C r$ loses
-#   nothing, and **a dataset with few classes makes co-decomposition look easier than it is**.
-# - **Accuracy** can be lost to either cut. Look for the cheapest cell that is as good as the top
-#   right corner. (These are test images. To choose sizes for a model of your own, use validation
-#   images.)
-#
-# The paper settles on $r = 8$ and $m = 100$. Here is that row, beside the values in its authors'
-# released code. The published values rise above the *uncut* model of the paper's Fig. 3 (chapter
-# 5), so the two figures seem to come from different trained models, and should not be compared.
+# The paper settles on $r = 8$ and $m = 100$. Here is that row, over the published one.
 
 # %%
-panels = records.sources(data, grid, recorded, records.kong("Fig 5", "accuracy"))
-study.show(figures.projection_curves(panels, rank=r), "08_projection")
-
-full = study.run("bilinear")
-cut = grid.set_index(["rank", "projection"]).loc[r, min(m, dim)]
-change = results.paired(results.unpack(cut.correct), results.unpack(full.correct))
-points, low, high = (100 * change[key] for key in ("difference", "low", "high"))
-print(f"Live: {cut.accuracy:.1%} at the paper's r and m, and {full.accuracy:.1%} uncut.")
-print(f"The difference is {points:+.1f} points (95% interval {low:+.1f} to {high:+.1f}).")
+sources = records.sources(data, grid, recorded, records.kong("Fig 5", "accuracy"))
+study.show(tradeoffs.projection_curves(sources, rank=r), "08_projection")
 
 # %% [markdown]
-# The sliders start at the paper's choice. On the left is the first class's matrix as rebuilt from
-# $P$ and its $V_c$, over the channels where its weights are largest. In the middle, the grey lines
-# are the other ranks. On the right, "full" counts all $D^2$ weights of every class.
+# On birds it is a good choice. It costs 2.2 points against the uncut model on CUB-50, and the curve
+# has nearly levelled off. On cars it costs 21.3 points. (The published row rises above the *uncut*
+# model of the paper's Fig. 3, so the two seem to come from different trained models.)
+#
+# Move the sliders to see a classifier come apart. On the left is the first class's matrix as
+# rebuilt from $P$ and its $V_c$, over the channels where its weights are largest. In the middle,
+# the grey lines are the other ranks.
 
 # %%
-values, vectors = spectra.spectrum(weights)
 strongest = weights[0].norm(dim=1).topk(min(32, dim)).indices
-rank_axis = book.Axis("rank r", [value for value in all_ranks if value in ranks], r)
-projection_axis = book.Axis("projection m", sorted({min(v, dim) for v in projections}), m)
-
-rebuilt = {}
-for rank in rank_axis.values:
-    factors, signs = spectra.truncate(values, vectors, rank)
-    axes, small = spectra.codecompose(factors, dim)  # a smaller m takes the first of these axes
-    for projection in projection_axis.values:
-        kept = axes[strongest, :projection] @ small[0, :projection]
-        rebuilt[rank, projection] = spectra.rebuild(kept, signs[0])
+cuts = {rank: spectra.truncate(values, vectors, rank) for rank in rs}
+axes = {rank: best_axes(factors)[0] for rank, (factors, _) in cuts.items()}
 
 
 def draw(rank, projection):
-    uncut = weights.nbytes / 1e6
-    return figures.grid_frame(rebuilt[rank, projection], grid, uncut, rank, projection)
+    (factors, sides), shared = cuts[rank], axes[rank][:, :projection]
+    corner = spectra.rebuild(shared[strongest] @ shared.T @ factors[0], sides[0])
+    return tradeoffs.grid_frame(corner, chosen, weights.nbytes / 1e6, rank, projection)
 
 
-book.slider(draw, "08_sizes", study.settings.output, rank=rank_axis, projection=projection_axis)
+sliders = {"rank": book.Axis("rank r", rs, r), "projection": book.Axis("projection m", ms, m)}
+book.slider(draw, "08_sizes", study.settings.output, **sliders)
 
 # %% [markdown]
-# This experiment is a guide to the sizes, and not yet the fast model. The SVM was trained on the
-# signed root of the $D \times D$ Gram matrix, and a root does not commute with a projection. So the
-# cut classifier is small to store, but still needs that large matrix to run. The model of
-# [chapter 7](07_frobenius_margin.ipynb) projects first, and must be trained that way.
+# ## Mending the cut
 #
+# The paper's cut keeps the old biases, although the dropped terms were part of every score. Chapter
+# 5's first exercise *recentred* them, so that the mean training image keeps its scores, and that
+# costs nothing. The specimens lose too little at the paper's sizes to show it, so we cut them
+# harder.
+
+# %%
+small = {"rank": 4, "projection": 10}
+rows = [study.run("bilinear")]
+for name, recentre in {"cut": False, "recentred cut": True}.items():
+    cell = spectra.grid(model, data, [small["rank"]], [small["projection"]], recentre).iloc[0]
+    rows.append(pd.Series({**cell, "method": name, "seed": study.settings.seed}))
+sources = {f"{records.live_title(data)}, r = 4, m = 10": spectra.against_full(pd.DataFrame(rows))}
+study.show(tradeoffs.gaps(sources, "Three ways to shrink a trained SVM"), "08_mended")
+
+# %% [markdown]
 # ## Starting $P$ without any classifier
 #
 # Theorem 2 needs trained classifiers, and the point of LRBP is never to train the large ones. The
@@ -279,54 +272,43 @@ book.slider(draw, "08_sizes", study.settings.output, rank=rank_axis, projection=
 # that best rebuilds the descriptors: the leading eigenvectors of $\sum_i x_i x_i^\top$. And
 # wherever $P P^\top x \approx x$, any filter $u$ has $u^\top x \approx (P^\top u)^\top (P^\top x)$.
 # So a subspace that keeps the descriptors keeps the responses of *every* classifier, trained or
-# not. We do not subtract the mean first, because the Gram matrix does not. Nor do we even out the
-# axes' variances (*whitening*): the package scales them all by one factor, which the next cell
-# undoes.
+# not. We do not subtract the mean first, because the Gram matrix does not.
+#
+# How much of the trained classifiers does this subspace hold, although it never saw a label? We
+# measure the share $\lVert P^\top M \rVert_F^2 / \lVert M \rVert_F^2$, against the best subspace
+# and a random one.
+
 
 # %%
-few = data.train.sample(min(64, len(data.train)), random_state=study.settings.seed)
-batches = [model.head.descriptors(batch).cpu() for batch in model.descriptors(few)]
-sample = torch.cat(batches).flatten(0, 1)
-sample = sample[torch.randperm(len(sample))[:10_000]]
-pca = torch.nn.functional.normalize(principal_axes(sample, dim), dim=0)
+def share(basis, factors):
+    """The per cent of the factors' ‖M‖² that the first 1, 2, ... axes of a basis hold."""
+    return 100 * (basis.T @ factors).square().sum((0, 2)).cumsum(0) / factors.square().sum()
 
-toy_axes = torch.nn.functional.normalize(principal_axes(M.T, 3), dim=0)
-assert_close(toy_axes @ toy_axes.T, (P @ P.T).float())  # PCA is Theorem 2 on other columns
 
-# %% [markdown]
-# How much of the trained classifiers does the PCA subspace hold, although it never saw a label? We
-# measure the share $\lVert P^\top M \rVert_F^2 / \lVert M \rVert_F^2$ of step 3, for the factors of
-# rank 8, against the best subspace and a random one.
-
-# %%
-factors, _ = spectra.truncate(values, vectors, r)
+torch.manual_seed(study.settings.seed)
+images = (views[0].cpu() for views in both_views(model, handful(data).train))
+sample = torch.cat([x[torch.randperm(len(x))[:30]] for x in images])
 bases = {
-    "best (Theorem 2)": spectra.codecompose(factors, dim)[0],
-    "PCA of descriptors": pca,
+    "best (Theorem 2)": q,
+    "PCA of descriptors": torch.nn.functional.normalize(principal_axes(sample, dim), dim=0),
     "random": torch.linalg.qr(torch.randn(dim, dim)).Q,
 }
-shares = {
-    name: 100 * (basis.T @ factors).square().sum((0, 2)).cumsum(0) / factors.square().sum()
-    for name, basis in bases.items()
-}
-assert all((share <= shares["best (Theorem 2)"] + 0.01).all() for share in shares.values())
+shares = {name: share(basis, U) for name, basis in bases.items()}
+assert all((kept <= shares["best (Theorem 2)"] + 0.01).all() for kept in shares.values())
 
 labels = {"xlabel": "projection m", "ylabel": "share of ‖M‖² kept, %", "xscale": "log"}
 figure = figures.curves(range(1, dim + 1), shares, title="Three ways to choose P", **labels)
 study.show(figure, "08_pca")
-at = min(m, dim)
-print(f"At m = {at}:", ", ".join(f"{name} {share[at - 1]:.0f}%" for name, share in shares.items()))
 
 # %% [markdown]
-# No curve can rise above the best one, and a random subspace keeps about $m / D$. The height of the
-# PCA curve between them is the head start. The rest is left to training, since LRBP goes on to
-# learn $P$ with everything else.
+# A random subspace keeps about $m / D$. PCA keeps far more, and its first few axes are nearly as
+# good as the best ones: the classifiers look mostly where the descriptors are strong. That is the
+# start that chapter 7 gave $P$, and the gap to the top curve is why $P$ then learns.
 #
-# ## Table 1: what each model costs
+# ## What each model costs
 #
-# The paper's Table 1 gives these orders of cost, which we have met one by one in chapters 5 to 7.
-# There $d$ is the compact dimension of [chapter 6](06_compact_bilinear.ipynb), and $N$ the number
-# of locations.
+# We have now met every model in the paper's Table 1. There $d$ is the compact dimension of
+# [chapter 6](06_compact_bilinear.ipynb), and $N$ the number of locations.
 #
 # | | feature | computing it | classifying it | numbers to store |
 # |---|---|---|---|---|
@@ -336,145 +318,76 @@ print(f"At m = {at}:", ", ".join(f"{name} {share[at - 1]:.0f}%" for name, share 
 # | LRBP-I | $m N$ | $N m D$ | $C r m N$ | $D m + C r m$ |
 # | LRBP-II | $m^2$ | $N m D + N m^2$ | $C r m^2$ | $D m + C r m$ |
 #
-# We build the real modules at the paper's sizes, whatever this run's data, count what they hold,
-# and time them from descriptors to scores. The times are for this machine's CPU, in float32.
+# At the paper's sizes, with four bytes a number and its "MB" of $2^{20}$ bytes, the last column is:
 
 
 # %%
-def with_classifier(pooling):
-    head = torch.nn.Sequential(pooling, torch.nn.Linear(pooling.out_features, C))
-    return head, head, pooling.out_features
+def megabytes(d):
+    small = D * m + C * r * m
+    return [4 * count / 2**20 for count in (C * D**2, 2 * D * d + C * d, 2 * D + C * d, small)]
 
 
-x = torch.rand(4, N, D)
-lrbp = nn.LowRankBilinear(D, C, rank=r, projection=m, normalize="descriptors")
-heads = {  # the module, the function to time, and the length of its feature
-    "Full bilinear": with_classifier(nn.BilinearPool(D)),
-    "Random Maclaurin": with_classifier(nn.RandomMaclaurin(D, d)),
-    "Tensor Sketch": with_classifier(nn.TensorSketch(D, d)),
-    "LRBP-I": (lrbp, lrbp.form_one, (x[0] @ lrbp.projection).numel()),
-    "LRBP-II": (lrbp, lrbp.form_two, lrbp.pool(x).shape[1]),
-}
-
-
-@torch.no_grad()
-def cost(module, forward, feature):
-    stored = module.state_dict().values()
-    seconds = min(timeit.repeat(lambda: forward(x), number=1, repeat=3))
-    return {
-        "feature": feature,
-        "numbers": sum(tensor.numel() for tensor in stored),
-        "MiB": sum(tensor.nbytes for tensor in stored) / 2**20,
-        "ms an image": 1000 * seconds / len(x),
-    }
-
-
-costs = pd.DataFrame([{"model": name} | cost(*head) for name, head in heads.items()])
+costs = pd.DataFrame({"model": ["Full bilinear", "Random Maclaurin", "Tensor Sketch", "LRBP"]})
+costs["published"] = records.kong("Table 2", "megabytes")["megabytes"].to_numpy()[2:]
+costs["d = 8,192"], costs["d = 10,240"] = megabytes(8192), megabytes(10_240)
 study.keep(costs, "08_costs")
-costs["published MB"] = records.kong("Table 1", "megabytes")["megabytes"].to_numpy()
-assert costs["numbers"].iloc[-1] == D * m + C * r * m + C  # the formula, and the biases
-costs.set_index("model").round(2)
+print(f"Full bilinear is {megabytes(8192)[0] / megabytes(8192)[-1]:.0f} times the size of LRBP.")
+costs.set_index("model").round(1)
 
 # %% [markdown]
-# The paper's "MB" is $2^{20}$ bytes, so this table uses that unit, the MiB; elsewhere in the book a
-# megabyte is a million bytes. Our full model is half the published size because it stores one
-# triangle of each symmetric matrix, and our Random Maclaurin keeps each sign in one byte rather
-# than four. Our Tensor Sketch counts $2D$ bin numbers as well as its $2D$ signs. The times do not
-# follow the orders of cost exactly: our compact layers take chapter 6's Gram shortcut, and our form
-# II is folded. Nor do they include the backbone, which is the same for all.
+# **Two slips in print** show here. The table's caption gives $d = 8{,}192$, but its 48 MB and 8 MB
+# belong to a $d$ of about 10,000. And the abstract calls LRBP "three orders" of magnitude smaller
+# than the full model, while Section 4 says a hundred times. The truth lies between the two, and is
+# impressive enough.
 #
-# **Two slips in print.** The caption of Table 1 gives $d = 8{,}192$, but its totals of 48 MB and 8
-# MB, repeated in Table 2, belong to a $d$ of about 10,000, the "10K" of its first row.
-
-# %%
-formulas = {
-    f"d = {size:,}": {
-        "Random Maclaurin": 2 * D * size + C * size,
-        "Tensor Sketch": 2 * D + C * size,
-    }
-    for size in (d, 10_000, 10 * 1024)
-}
-as_float32 = 4 * pd.DataFrame(formulas) / 2**20
-as_float32.join(costs.set_index("model")["published MB"]).round(1)
-
-# %% [markdown]
-# And the abstract calls the model "three orders" of magnitude smaller than the full one, while
-# Section 4 says a hundred times. The truth lies between the two, and is impressive enough.
-
-# %%
-small_model = D * m + C * r * m
-print(f"Full bilinear is {C * D**2 / small_model:.0f} times the size of LRBP.")
-print(f"Tensor Sketch at d = {d:,} is {(2 * D + C * d) / small_model:.1f} times.")
-
-# %% [markdown]
-# ## Tables 2 and 3: what each model scores
+# ## What each model scores
 #
-# The paper tests on birds (`cub`), textures (`dtd`), cars and aircraft, with no boxes or parts. Its
-# Table 3 gives their sizes, to which we add this run's.
-
-# %%
-sizes = records.published("kong", "Table 3").pivot_table("value", "dataset", "quantity")
-sizes = sizes[["train", "test", "classes"]].astype(int).rename(index="published: {}".format)
-sizes.loc[f"live: {data.name}"] = len(data.train), len(data.test), classes
-sizes
-
-# %% [markdown]
-# Its Table 2 gives these accuracies, in per cent, with VGG-16 fine-tuned. `fc` is VGG's own fully
-# connected layers ([chapter 1](01_descriptors.ipynb)), and `fisher` is the Fisher vector
-# ([chapter 2](02_soft_vlad.ipynb)).
+# The paper's Table 2 sets these four against VGG's own fully connected layers, `fc`
+# ([chapter 1](01_descriptors.ipynb)), and the Fisher vector ([chapter 2](02_soft_vlad.ipynb)).
 
 # %%
 methods = ["fc", "fisher", "bilinear", "maclaurin", "sketch", "lrbp"]
-table = records.published("kong", "Table 2")
-printed = 100 * table[table["quantity"] == "accuracy"].pivot_table("value", "dataset", "method")
-published_sizes = records.kong("Table 2", "megabytes").set_index("method")
-printed.loc["size on cub, MB"] = published_sizes["megabytes"]
-printed[methods].rename_axis("published")
-
-# %% [markdown]
-# We train the same methods on this run's data, leaving out `fc` if the backbone is not a VGG.
-
-# %%
-live = study.compare(methods if "vgg" in model.spec.backbone else methods[1:])
+options = {method: {} for method in methods} | {"lrbp": {"loss": "hinge", "normalize": "pooled"}}
+possible = methods if "vgg" in model.spec.backbone else methods[1:]
+live = pd.DataFrame([study.run(method, **options[method]) for method in possible])
 recorded = {
-    name: pd.concat([records.select(rows, method) for method in methods])
+    name: pd.concat([records.select(rows, method, **options[method]) for method in methods])
     for name, rows in records.recorded().items()
 }
-panels = records.sources(data, live, recorded, records.kong("Table 2", "accuracy"))
-study.show(plots.accuracies(panels, methods), "08_table2")
-book.in_percent(live.set_index("method")[["accuracy", "low", "high", "head_megabytes"]])
+sources = records.sources(data, live, recorded, records.kong("Table 2", "accuracy"))
+gaps = {title: spectra.against_full(rows) for title, rows in sources.items()}
+study.show(tradeoffs.gaps(gaps, "Five rivals of the full model (Kong's Table 2)"), "08_table2")
+means = {title: rows.groupby("method")["accuracy"].mean() for title, rows in sources.items()}
+(100 * pd.DataFrame(means).T[methods]).round(1).rename_axis(columns="accuracy, %")
 
 # %% [markdown]
-# Compare the order of the methods within a panel, and not the levels between panels, which differ
-# in their images, their number of classes and whether the backbone was tuned. The paper's message
-# is that the four second-order methods score much alike, at very different sizes. Its margins among
-# them on birds are a few tenths of a point, while the 95% interval of one accuracy on 5,794 test
-# images is about a point each way. So its table supports "as accurate, and far smaller" better than
-# it supports any ranking. [Chapter 11](11_scoreboard.ipynb) puts each claim to the test.
+# In the paper, which tunes the backbone, the four second-order methods tie, at very different
+# sizes. With a frozen backbone, as in our runs, the small models pay for their size on photographs:
+# the full model beats all three on cars, and LRBP by the most. All of them beat `fc`. [Chapter
+# 11](11_scoreboard.ipynb) gives each of the paper's claims its verdict.
 #
-# ## What we learned
+# ## So what do they have in common?
 #
-# - The best shared subspace is spanned by the leading singular vectors of all the classes' factors,
-#   and its error is the sum of the squared singular values that are left out (Theorem 2).
-# - The same theorem, applied to descriptors, is PCA. That gives $P$ a start before any classifier
-#   exists.
-# - A class then costs $m r$ numbers in place of $D^2$. The projection is a fixed cost, so the
-#   saving grows with the number of classes.
-# - At the paper's sizes the head is 248 times smaller than the full bilinear one.
+# A small subspace. The best one is spanned by the leading singular vectors of all the factors, and
+# PCA of the descriptors finds much of it before any classifier exists. A class then costs $m r$
+# numbers in place of $D^2$, which at the paper's sizes makes the model 248 times smaller. A hundred
+# axes are enough for birds, and cars want more.
 #
 # ## Exercises
 #
-# **1.** The paper remarks that Eq. 11 has no unique solution. Given one, write down others whose
-# $P$ is not orthonormal. Does chapter 7's regulariser, applied to $V$, tell them apart?
+# **1.** Would the subspace suit a class that had no say in it? Find $P$ from the first half of the
+# classes, and measure the share that it holds of the other half's factors. Before you run it, guess
+# where that falls among the three curves above.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 1
-# For any invertible A, (PA)(A⁻¹V) = PV, so only the span of P is fixed. The regulariser does tell
-# them apart: doubling P and halving V keeps every filter, and divides ‖VVᵀ‖² by 16. So, unless the
-# pooled matrix is normalised, a learned P can weaken a penalty on V by growing.
-A = torch.randn(3, 3, dtype=torch.float64)
-assert_close((P @ A) @ (A.inverse() @ V), P @ V)
-assert_close(((V / 2) @ (V / 2).mT).square().sum(), (V @ V.mT).square().sum() / 16)
+# Far above a random subspace, and close to PCA. So a good part of the subspace is truly shared, and
+# that part is much what the descriptors alone would have told us. The rest is each class's own.
+ours, theirs = U[: classes // 2], U[classes // 2 :]
+trials = bases | {"best (Theorem 2)": best_axes(theirs)[0], "other classes'": best_axes(ours)[0]}
+held = pd.Series({name: share(basis, theirs)[r - 1].item() for name, basis in trials.items()})
+print(f"Per cent held by {r} axes:", held.round().to_string(), sep="\n")
+assert held["random"] < held["other classes'"] < held["best (Theorem 2)"]
 
 # %% [markdown]
 # **2.** With the paper's $D$, $r$ and $m$, how many classes does it take before co-decomposition
@@ -507,10 +420,9 @@ assert fewest == D * m // (r * (D - m)) + 1 == 16
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
 # The root acts entry by entry, so it depends on the axes in which the matrix is written.
-G = nn.gram(M.T[None].abs())[0]  # any ten descriptors will do
-B = spectra.rebuild(V[0], torch.tensor([1.0, -1.0]))
-W = P @ B @ P.T
-assert_close((W * G).sum(), (B * (P.T @ G @ P)).sum())
+G = nn.gram(sample[None])[0]
+B = spectra.rebuild(V[0], signs[0])
+assert_close((P @ B @ P.T * G).sum(), (B * (P.T @ G @ P)).sum(), atol=0.1, rtol=1e-3)
 root_first, root_last = P.T @ nn.signed_sqrt(G) @ P, nn.signed_sqrt(P.T @ G @ P)
 gap = (root_first - root_last).norm() / root_first.norm()
 print(f"The two orders give matrices that differ by {gap:.0%}.")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from companion.book.evidence import records
 from companion.book.figures import bilinear as figures
-from companion.book.figures import theme
+from companion.book.figures import theme, tradeoffs
 from companion.datasets import Dataset
 from companion.datasets.table import Protocol
 
@@ -36,6 +36,10 @@ def heights(ax):
     return [bar.get_height() for bar in ax.patches]
 
 
+def drawn(ax):
+    return {line.get_label(): list(line.get_ydata()) for line in ax.lines}
+
+
 GRID = scored(
     rank=[2, 2, 8, 8],
     projection=[10, 100, 10, 100],
@@ -45,32 +49,35 @@ GRID = scored(
 )
 
 
-def test_panels_say_where_their_numbers_come_from():
-    paper = records.kong("Fig 3", "accuracy")
+def test_curves_say_where_their_numbers_come_from():
+    paper, live = records.kong("Fig 3", "accuracy"), GRID[GRID["projection"] == 100]
     cub = Dataset("cub", pd.DataFrame(), ["a", "b"])
     specimens = Dataset("specimens", pd.DataFrame(), [], protocol=Protocol(synthetic=True))
-    panels = records.sources(specimens, GRID, {"CUB-50": GRID, "empty": GRID[:0]}, paper)
-    assert list(panels) == ["Live: specimens (synthetic)", "Recorded: CUB-50", "Published: CUB-200"]
+    sources = records.sources(specimens, live, {"CUB-50": live, "empty": GRID[:0]}, paper)
     assert list(records.sources(cub, GRID, {})) == ["Live: cub (2 classes)"]
-    curve, level = figures.rank_curves({"paper": paper}).axes[0].lines
-    assert curve.get_xydata()[1].tolist() == pytest.approx([2, 9.0])
-    assert level.get_ydata()[0] == pytest.approx(80.7)
+    figure = tradeoffs.rank_curves(sources)
+    titles = [text.get_text() for text in figure.legends[0].texts]
+    assert titles == ["Live: specimens (synthetic)", "Recorded: CUB-50", "Published: CUB-200"]
+    assert len({line.get_color() for line in figure.axes[0].lines}) == 3
+    whole, close = (drawn(ax)["Published: CUB-200"] for ax in figure.axes)
+    assert whole[:2] == pytest.approx([21.2, 9.0])
+    assert close == pytest.approx([-3.1, -1.4, -1.1, 0])
 
 
-@pytest.mark.parametrize(("dim", "bars"), [(512, 30), (6, 6)])
-def test_a_spectrum_shows_both_ends_in_order(dim, bars):
-    table = pd.DataFrame({"position": range(1, dim + 1), "mean": np.linspace(2, -1, dim), "std": 1})
-    ax = figures.spectra({"live": table}).axes[0]
-    assert len(ax.patches) == bars
-    assert (heights(ax)[0], heights(ax)[-1]) == (2, -1)
-    assert (np.diff([bar.get_x() for bar in ax.patches]) > 0).all()
+def test_spectra_of_any_size_and_scale_meet_at_their_largest_eigenvalue():
+    ours = pd.DataFrame({"position": range(1, 5), "mean": [8, 4, -1, -2], "std": 1})
+    theirs = pd.DataFrame({"position": [1, 511, 512], "mean": [0.5, -0.125, -0.25]})
+    left, right = tradeoffs.spectra({"Live": ours, "Published": theirs}).axes
+    assert drawn(left) == {"Live": [100, 50], "Published": [100]}
+    assert drawn(right) == {"Live": [25, 12.5], "Published": [50, 25]}
+    assert left.get_ylim() == right.get_ylim()
 
 
 def test_the_rank_slider_keeps_eigenvalues_by_magnitude():
     table = scored(rank=[1, 2, 4], accuracy=[0.25, 0.5, 0.75], megabytes=[1.0, 2.0, 4.0])
-    left, middle, right = figures.rank_frame(torch.tensor([-4.0, 2, 1, -1]), table, 2).axes
+    left, middle, right = tradeoffs.rank_frame(torch.tensor([1.0, 2, -4, -1]), table, 2).axes
     shades = [to_hex(shade) for shade in (figures.PLUS, figures.MUTED, figures.MINUS)]
-    assert [shades.index(to_hex(bar.get_facecolor())) for bar in left.patches] == [0, 1, 1, 2]
+    assert [shades.index(to_hex(bar.get_facecolor())) for bar in left.patches] == [2, 0, 1, 1]
     assert "91%" in left.get_title()  # 20 of 22
     assert ringed(middle) == [[2, 50]]
     assert heights(right) == [4, 2]
@@ -84,43 +91,65 @@ def test_the_compact_slider_rings_its_own_size():
         head_megabytes=[0.1, 0.8, 9.0],
     )
     exact, found = torch.tensor([1.0, 2.0]), torch.tensor([[1.5, 2.5], [0.5, 1.0]])
-    left, right = figures.compact_frame(exact, {"sketch": found}, table, 64).axes
+    left, right = tradeoffs.compact_frame(exact, {"sketch": found}, table, 64).axes
     assert left.collections[0].get_offsets().tolist() == [[1, 1.5], [2, 2.5], [1, 0.5], [2, 1]]
     assert ringed(right) == [[64, 50]]
-    assert right.get_title() == "sketch 0.8 MB"
-    level, curve = figures.compact_curves({"live": table}).axes[0].lines
-    assert (level.get_ydata()[0], list(curve.get_ydata())) == (75, [25, 50])
-    errors = figures.sketch_errors(table[:2].assign(error=[0.5, 0.25])).axes[0]
-    assert list(errors.lines[0].get_ydata()) == [50, 25]
+    assert (right.get_title(), drawn(right)["full bilinear"][0]) == ("sketch 0.8 MB", 75)
+    changes = table[:2].assign(difference=[-0.5, -0.25])
+    maclaurin, sketch = tradeoffs.compact_curves({"Live": changes}).axes
+    assert (drawn(maclaurin)["Live"], drawn(sketch)["Live"]) == ([], [-50, -25])
+    errors = tradeoffs.sketch_errors(table[:2].assign(error=[0.5, 0.25])).axes[0]
+    assert drawn(errors)["sketch"] == [50, 25]
+
+
+def test_gaps_put_each_method_in_its_own_row_whatever_a_source_lacks():
+    live = pd.DataFrame({"method": ["fc", "lrbp"], "difference": [-0.25, 0.5]})
+    ax = tradeoffs.gaps({"Live": live.assign(low=-1, high=1), "Published": live[1:]}, "").axes[0]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["fc", "lrbp"]
+    dots = [line.get_xydata().round().tolist() for line in ax.lines[:2]]
+    assert (dots, len(ax.collections)) == ([[[-25, 0], [50, 1]], [[50, 1]]], 1)
 
 
 def test_the_penalty_slider_parts_own_scores_from_others_and_loses_none():
-    table = scored(penalty=[0.0, 0.1], accuracy=[0.5, 0.25], overlap=[0.5, 0.0])
-    scores, factors = torch.tensor([[-9.0, 9.0], [1.5, -1.5]]), torch.eye(4).expand(2, 4, 4)
-    left, middle, right, _ = figures.penalty_frame(scores, [1, 0], factors, table, 0.1).axes
+    table = scored(penalty=[0.0, 0.1], accuracy=[0.5, 0.25], training=[1.0, 0.75])
+    scores = torch.tensor([[-9.0, 9.0], [1.5, -1.5]])
+    left, right = tradeoffs.penalty_frame({"Test": (scores, [1, 0])}, table, 0.1).axes
     own, others = (stairs.get_data().values for stairs in left.patches[:2])
     assert own[20:].sum() == others[:20].sum() == 100
-    assert np.array_equal(middle.images[0].get_array(), np.eye(4))
-    assert ringed(right) == [[1, 25]]
-    assert figures.margins({"test": (scores, [1, 0])}).axes[0].get_xlim() == (-9, 9)
-    assert list(figures.penalty_curves({"live": table}).axes[1].lines[0].get_ydata()) == [50, 0]
+    assert (ringed(right), drawn(right)["training"]) == ([[1, 25]], [100, 75])
+
+
+def test_learning_curves_keep_each_form_apart():
+    history = pd.DataFrame({"loss": [4.0, 1.0], "accuracy": [0.5, 1.0]})
+    loss, accuracy = figures.training({"I": history, "II": history / 2}).axes
+    assert [list(line.get_ydata()) for line in loss.lines] == [[4, 1], [2, 0.5]]
+    assert drawn(accuracy) == {"I": [50, 100], "II": [25, 50]}
 
 
 def test_the_grid_marks_exact_cells_and_its_slider_rings_one():
-    accuracy, psnr, _ = figures.grid_maps({"live": GRID}).axes
+    accuracy, psnr, _ = tradeoffs.grid_maps({"live": GRID}).axes
     assert [text.get_text() for text in accuracy.texts] == ["10", "20", "50", "75"]
-    assert {text.get_text(): text.get_position() for text in psnr.texts}["∞"] == (1.5, 0.5)
-    left, middle, right = figures.grid_frame(torch.eye(3), GRID, 50.0, 8, 100).axes
+    assert {text.get_text(): text.get_position() for text in psnr.texts}["exact"] == (1.5, 0.5)
+    left, middle, right = tradeoffs.grid_frame(torch.eye(3), GRID, 50.0, 8, 100).axes
     assert "34 dB" in left.get_title()
     assert (ringed(middle), heights(right)) == ([[100, 75]], [50, 0.4])
-    assert list(figures.projection_curves({"": GRID}, 2).axes[0].lines[0].get_ydata()) == [10, 20]
+    assert drawn(tradeoffs.projection_curves({"Live": GRID}, 2).axes[0]) == {"Live": [10, 20]}
+
+
+def test_a_grid_of_one_exact_cell_is_drawn():
+    figure = tradeoffs.grid_maps({"live": GRID[1:2]})
+    theme.render(figure)
+    assert [ax.texts[0].get_text() for ax in figure.axes] == ["20", "exact", "0.2"]
+    assert ringed(tradeoffs.grid_frame(torch.eye(3), GRID[1:2], 50.0, 2, 100).axes[1]) == [
+        [100, 20]
+    ]
 
 
 def test_the_papers_fine_grid_has_colour_bars_in_place_of_numbers():
     fine = pd.MultiIndex.from_product([range(2, 21, 2), range(10, 301, 10)]).to_frame(
         index=False, name=["rank", "projection"]
     )
-    figure = figures.grid_maps({"live": fine.assign(accuracy=0.5, psnr=30.0, megabytes=1.0)})
+    figure = tradeoffs.grid_maps({"live": fine.assign(accuracy=0.5, psnr=30.0, megabytes=1.0)})
     assert len(figure.axes) == 6
     assert not any(ax.texts for ax in figure.axes)
 

@@ -13,6 +13,7 @@ from companion import results
 from companion.datasets import Dataset
 from companion.features.pooled import inner
 from companion.methods.cuts import codecompose, rebuild, spectrum, truncate
+from companion.methods.options import Count, NonNegative, checked
 from companion.model.model import Model
 from companion.nn import BilinearPool
 from companion.system.errors import InputError
@@ -33,6 +34,35 @@ def matrices(model: Model) -> Tensor:
     """Each class's weights as the symmetric matrix W of Eq 2: [C, D, D], on the CPU."""
     pooling, classifier = _layers(model)
     return pooling.unfold(classifier.weight.detach()).cpu()
+
+
+def summary(w: Tensor) -> pd.DataFrame:
+    """The eigenvalues of matrices [C, D, D] over the classes, from the most positive (Fig. 2)."""
+    values = torch.linalg.eigvalsh(w.cpu().double()).flip(1).float()
+    over = {"mean": values.mean(0), "std": values.std(0), "magnitude": values.abs().mean(0)}
+    return pd.DataFrame({"position": range(1, w.shape[-1] + 1)} | over)
+
+
+def _stops(name: str, values: Any, kind: Any) -> list:
+    several = values if isinstance(values, list | tuple | range) else [values]
+    if not several:
+        raise InputError(f"{name} is empty. Give it at least one number.")
+    return sorted({checked(name, value, kind) for value in several})
+
+
+def sizes(name: str, values: int | Sequence[int], most: float = np.inf) -> list[int]:
+    """A chapter's parameter, one size or several, in order and with none above `most`."""
+    return sorted({min(value, most) for value in _stops(name, values, Count)})
+
+
+def strengths(name: str, values: float | Sequence[float]) -> list[float]:
+    """A chapter's parameter, one penalty or several, in order."""
+    return _stops(name, values, NonNegative)
+
+
+def lossy_projections(columns: int) -> list[int]:
+    """Up to six values of m, too small to hold this many factors exactly (Theorem 2)."""
+    return sorted({round(m) for m in np.geomspace(2, min(300, max(2, 0.85 * columns)), 6)})
 
 
 def psnr(factors: Tensor, approximation: Tensor) -> float:
@@ -94,3 +124,17 @@ def grid(
             scored = results.accuracy(correct, data.test_weights, data.groups("test"))
             rows.append(cell | scored | {"correct": results.pack(correct)})
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def against_full(table: pd.DataFrame, *by: str) -> pd.DataFrame:
+    """Each `method`'s `difference` in accuracy from `bilinear`, for each value of the columns `by`.
+
+    Runs are compared image by image and seed by seed. Published rows get no interval.
+    """
+    full, rows = table[table["method"] == "bilinear"], []
+    others = table.iloc[:0] if full.empty else table[table["method"] != "bilinear"]
+    for key, runs in others.groupby(["method", *by], sort=False):
+        found = {"difference": runs["accuracy"].mean() - full["accuracy"].mean()}
+        found = results.lead(runs, full) if "correct" in table else found
+        rows.append(dict(zip(["method", *by], key, strict=True)) | found)
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["method", *by, "difference"])
