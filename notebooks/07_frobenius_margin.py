@@ -320,7 +320,7 @@ class FormOne(LRBP):
 class FormTwo(LRBP):
     def pool(self, x):  # [B, N, D] -> [B, m²]
         Y = x @ self.P
-        return F.normalize(signed_root(Y.mT @ Y).flatten(1))
+        return F.normalize(signed_root(Y.mT @ Y).flatten(1))  # at unit length, 1 / N drops out
 
     def classify(self, z):  # [B, m²] -> [B, C]
         plus, minus = self.V.chunk(2, dim=-1)
@@ -424,8 +424,8 @@ print("Form I, by hand: ", results.interval(measure(one(x_test), test_targets)))
 print("Form II, by hand:", results.interval(measure(two(x_test), test_targets)))
 
 # %% [markdown]
-# Both forms learn, and on new images they cannot be told apart: each lies within the other's
-# interval. Form I gets there without ever forming a Gram matrix.
+# Both forms learn, and on new images they come within a few points of each other, which is less
+# than this small test can settle. Form I gets there without ever forming a Gram matrix.
 #
 # The package's layer, given our weights, must give our scores and our loss. And where no pooled
 # matrix is normalised, its two forms must agree with each other.
