@@ -37,7 +37,7 @@ epochs = None
 device = None
 seed = None
 output = None
-penalties = [0, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100]  # the slider's λ
+penalties = [0, 1e-6, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.1, 1, 10, 100]  # the slider's λ
 
 # %% tags=["set-up"]
 import pandas as pd
@@ -479,7 +479,7 @@ book.slider(draw, "07_lambda", study.settings.output, penalty=axis)
 
 # %% [markdown]
 # The grey band is the margin. The hinge is content once an image scores at least $+1$ for its own
-# class (red), and at most $-1$ for every other (blue).
+# class (red), and at most $-1$ for every other (blue). Scores beyond the axis pile up at its ends.
 #
 # On the left of the slider, with no penalty, the model learns every training image by heart, and
 # the two colours part cleanly on those images alone. Move right and the factors shrink, so the red
