@@ -50,9 +50,9 @@ def _stops(name: str, values: Any, kind: Any) -> list:
     return sorted({checked(name, value, kind) for value in several})
 
 
-def sizes(name: str, values: int | Sequence[int], most: float = np.inf) -> list[int]:
+def sizes(name: str, values: int | Sequence[int], most: int | None = None) -> list[int]:
     """A chapter's parameter, one size or several, in order and with none above `most`."""
-    return sorted({min(value, most) for value in _stops(name, values, Count)})
+    return sorted({min(value, most or value) for value in _stops(name, values, Count)})
 
 
 def strengths(name: str, values: float | Sequence[float]) -> list[float]:

@@ -47,7 +47,7 @@ def _styled(sources: Sources, method: str) -> Iterator[tuple[pd.DataFrame, dict[
 def _curve(ax: Axes, table: pd.DataFrame, x: str, y: str = "accuracy", **style: Any) -> None:
     """A column in per cent, within its interval if the table has one."""
     table = table.sort_values(x)
-    ax.plot(table[x], 100 * table[y], **{"marker": "o", "ms": 3.5} | style)
+    ax.plot(table[x], 100 * table[y], marker=style.pop("marker", "o"), ms=3.5, **style)
     if "low" in table:
         low, high = 100 * table["low"], 100 * table["high"]
         ax.fill_between(table[x], low, high, color=style["color"], alpha=0.12, linewidth=0)
@@ -163,7 +163,7 @@ def gaps(sources: Sources, title: str) -> Figure:
     figure, ax = plt.subplots(figsize=(8, height))
     for number, (table, style) in enumerate(_styled(sources, "bilinear")):
         y = table["method"].map(methods.index) + 0.8 * ((number + 0.5) / len(sources) - 0.5)
-        dot = {"marker": "o", "ms": 5} | style | {"linestyle": "none"}
+        dot: dict[str, Any] = {"marker": "o", "ms": 5} | style | {"linestyle": "none"}
         ax.plot(100 * table["difference"], y, **dot)
         if "low" in table:
             ax.hlines(y, 100 * table["low"], 100 * table["high"], color=style["color"])
