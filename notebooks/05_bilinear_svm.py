@@ -83,7 +83,7 @@ study.show(figures.image_and_matrices(view, example.label, corners), "05_opening
 # Each matrix has a row and a column for every channel, and the picture shows the channels that this
 # image excites most. Red is positive and blue negative. The image becomes $Z$, its class is
 # described by $W$, and the score is the sum of their entrywise product, plus a bias. The last panel
-# is rebuilt from just eight of $W$'s eigenvalues, and it is hard to tell from the original.
+# is rebuilt from just eight of $W$'s eigenvalues, and the pattern is still there.
 #
 # ## Pooling pairs of channels
 #

@@ -494,22 +494,30 @@ book.slider(draw, "07_lambda", study.settings.output, penalty=axis)
 #
 # ## Is it as good as the full model?
 #
-# For this we use the package's training, on all the images and their mirrors.
+# For this we use the package's training, on all the images. Beside the paper's model we put the
+# package's default `lrbp`, which departs from it: it has a smoothed softmax loss in place of the
+# hinge, it takes [chapter 10](10_beyond.ipynb)'s matrix root, and it leaves $P$ at its start.
 
 # %%
-live = pd.DataFrame([study.run("bilinear"), study.run("lrbp", **as_in_paper)])
+kinds = {"bilinear": ("bilinear", {}), "as in the paper": ("lrbp", as_in_paper)}
+kinds["our default"] = "lrbp", {}
+live = pd.DataFrame([study.run(k, **given) for k, given in kinds.values()]).assign(method=[*kinds])
 recorded = {
-    name: pd.concat([records.select(rows, "bilinear"), records.select(rows, "lrbp", **as_in_paper)])
-    for name, rows in records.recorded().items()
+    run: pd.concat(
+        records.select(rows, method, **given).assign(method=name)
+        for name, (method, given) in kinds.items()
+    )
+    for run, rows in records.recorded().items()
 }
-paper = records.kong("Table 2", "accuracy").query("method in ['bilinear', 'lrbp']")
-sources = records.sources(data, live, recorded, paper)
+paper = records.kong("Table 2", "accuracy").replace({"lrbp": "as in the paper"})
+sources = records.sources(data, live, recorded, paper[paper["method"].isin(kinds)])
 sources = {title: spectra.against_full(rows) for title, rows in sources.items()}
 study.show(tradeoffs.gaps(sources, "LRBP, trained directly"), "07_accuracy")
 
 # %% [markdown]
-# Not quite, with the backbone frozen. LRBP is 3.2 points behind the full model on CUB-50, and 10.5
-# on cars. The paper tunes the whole backbone, and finds it 0.2 ahead on birds.
+# Not quite, with the backbone frozen. The specimens are too few to tell, but the paper's LRBP is
+# 3.2 points behind the full model on CUB-50, and 10.5 on cars. The paper tunes the whole backbone,
+# and finds it 0.2 ahead on birds.
 #
 # ## So can we train it directly?
 #

@@ -42,7 +42,7 @@ import pandas as pd
 import torch
 from torch.testing import assert_close
 
-from companion import book, nn
+from companion import book, nn, results
 from companion.book.analysis import spectra
 from companion.book.analysis.handful import both_views, handful
 from companion.book.evidence import records
@@ -248,21 +248,32 @@ book.slider(draw, "08_sizes", study.settings.output, **sliders)
 # %% [markdown]
 # ## Mending the cut
 #
-# The paper's cut keeps the old biases, although the dropped terms were part of every score. Chapter
-# 5's first exercise *recentred* them, so that the mean training image keeps its scores, and that
-# costs nothing. The specimens lose too little at the paper's sizes to show it, so we cut them
-# harder.
+# The paper's cut has two faults. It keeps the old biases, although the dropped terms were part of
+# every score. Chapter 5's first exercise *recentred* them, so that the mean training image keeps
+# its scores. And the cut model is small but not fast: it still reads the signed root of the $D
+# \times D$ Gram matrix, for a root does not commute with a projection (exercise 3).
+#
+# The package's `compress` mends both. It takes $P$ from Theorem 2, builds an LRBP that projects
+# first, and trains its factors to imitate the full model's answers. The specimens lose too little
+# at the paper's sizes to tell these three apart, so we cut harder.
 
 # %%
-small = {"rank": 4, "projection": 10}
-rows = [study.run("bilinear")]
-for name, recentre in {"cut": False, "recentred cut": True}.items():
-    cell = spectra.grid(model, data, [small["rank"]], [small["projection"]], recentre).iloc[0]
-    rows.append(pd.Series({**cell, "method": name, "seed": study.settings.seed}))
-sources = {f"{records.live_title(data)}, r = 4, m = 10": spectra.against_full(pd.DataFrame(rows))}
-study.show(tradeoffs.gaps(sources, "Three ways to shrink a trained SVM"), "08_mended")
+small = model.compress(data, rank=4, projection=10)
+correct = {"bilinear": results.pack(model.correct(data))}
+for name, recentre in {"the paper's cut": False, "recentred": True}.items():
+    correct[name] = spectra.grid(model, data, [4], [10], recentre)["correct"].item()
+correct["compressed"] = results.pack(small.correct(data))
+print(model, small, sep="\n")
+
+runs = pd.DataFrame({"method": [*correct], "correct": [*correct.values()], "seed": 0})
+sources = records.sources(data, spectra.against_full(runs), {})
+study.show(tradeoffs.gaps(sources, "Three ways to shrink to r = 4 and m = 10"), "08_mended")
 
 # %% [markdown]
+# Recentring wins back part of the loss for nothing, and `compress` wins back most of it. So ten
+# axes hold far more than the plain cut gets out of them: its weights were simply fitted for another
+# model.
+#
 # ## Starting $P$ without any classifier
 #
 # Theorem 2 needs trained classifiers, and the point of LRBP is never to train the large ones. The

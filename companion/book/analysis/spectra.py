@@ -134,7 +134,9 @@ def against_full(table: pd.DataFrame, *by: str) -> pd.DataFrame:
     full, rows = table[table["method"] == "bilinear"], []
     others = table.iloc[:0] if full.empty else table[table["method"] != "bilinear"]
     for key, runs in others.groupby(["method", *by], sort=False):
-        found = {"difference": runs["accuracy"].mean() - full["accuracy"].mean()}
-        found = results.lead(runs, full) if "correct" in table else found
+        if "correct" in table:
+            found = results.lead(runs, full)
+        else:
+            found = {"difference": runs["accuracy"].mean() - full["accuracy"].mean()}
         rows.append(dict(zip(["method", *by], key, strict=True)) | found)
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["method", *by, "difference"])
