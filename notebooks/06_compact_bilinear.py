@@ -1,7 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     formats: ipynb,py:percent
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -22,7 +20,7 @@
 # derive its two forms, Random Maclaurin and Tensor Sketch, and measure what each gives up.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; any None here is filled from the profile
 dataset = None
 root = None
 num_classes = None

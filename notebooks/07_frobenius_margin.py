@@ -1,7 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     formats: ipynb,py:percent
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -24,7 +22,7 @@
 # We derive the paper's Eqs. 5 to 10, write the model in both of its forms, and train them.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; any None here is filled from the profile
 dataset = None
 root = None
 num_classes = None

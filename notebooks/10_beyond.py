@@ -1,7 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     formats: ipynb,py:percent
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -20,7 +18,7 @@
 # the parts of the head; the attention, the matrix root and the class token can each be left out.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; any None here is filled from the profile
 dataset = None
 root = None
 num_classes = None
@@ -493,6 +491,8 @@ small = views[0].resize((vit.size // 2,) * 2)
 corner = views[0].point(lambda _: 128)
 corner.paste(small)
 seen = twice.explain(corner)
+left, top, right, bottom = seen.region
+assert left + right <= 1.01 and top + bottom <= 1.01  # its centre is not in the empty part
 figure = plots.gallery([corner])
 plots.outline(figure.axes[0], seen.region)
 study.show(figure, "10_corner")

@@ -1,7 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     formats: ipynb,py:percent
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -24,7 +22,7 @@
 #   synthetic, they show how a verdict is reached and decide nothing about the papers.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; any None here is filled from the profile
 dataset = None
 root = None
 num_classes = None
@@ -39,11 +37,11 @@ seed = None
 output = None
 
 # %% tags=["set-up"]
-from copy import replace
+from html import escape
 
 import numpy as np
 import pandas as pd
-from IPython.display import display
+from IPython.display import HTML, display
 from torch.testing import assert_close
 
 from companion import book, results
@@ -55,8 +53,8 @@ book.use_theme()
 study = book.Study(book.read_parameters(globals()))
 
 # %% [markdown]
-# The live run needs every method of both papers, Nakka and Salzmann's sweep of $\lambda$, and the
-# bilinear SVM cut down as in chapters [5](05_bilinear_svm.ipynb) and
+# The live run needs every method of both papers, on photographs also Nakka and Salzmann's sweep of
+# $\lambda$, and the bilinear SVM cut down as in chapters [5](05_bilinear_svm.ipynb) and
 # [8](08_codecomposition.ipynb). Models that an earlier chapter trained are reused.
 
 # %%
@@ -71,7 +69,7 @@ runs = [study.run(m, **own.get(m, {})) for m in methods if has_fc or not m.start
 # The paper's Table 4 has a shorter schedule than its other tables.
 short = study.settings.epochs or ledger.TABLE_4_EPOCHS
 schedule = {"epochs": short} if study.settings.profile == "paper" else {}
-for weight in ledger.LAMBDAS:
+for weight in () if study.data.protocol.synthetic else ledger.LAMBDAS:
     runs.append(study.run("att-netvlad", attention_weight=weight, flip=False, **schedule))
 
 # %%
@@ -94,20 +92,24 @@ study.keep(pd.concat(map(ledger.ledger, live)), "11_ledger")
 study.show(standings.verdicts(pd.concat(ledgers)), "11_verdicts")
 
 # %% [markdown]
-# That is the answer in brief: a column for each *setting*, that is, a dataset and a way of training
-# within which models can be compared. Columns not marked "Live" are recorded. The rest of the
-# chapter says how a cell gets its word. First, what lies behind the recorded columns?
-
-# %%
-kept = records.recorded()
-for run, table in kept.items():
-    machines = "; ".join(table["hardware"].unique())
-    print(f"{run}: {len(table)} runs, {table['seed'].nunique()} seed(s), on {machines}.")
-in_full = [r for r, t in kept.items() if ((t["recipe"] == "paper") & t["epochs"].isna()).any()]
-if in_full:
-    print("A paper's own recipe, with every epoch, is recorded for:", ", ".join(in_full))
-
-# %% [markdown]
+# That is the answer in brief. There is a column for each *setting*, a dataset and a way of training
+# within which models can be compared. Those not marked "Live" are recorded, and an empty cell was
+# not run.
+#
+# - **Attention's gain on VLAD is not seen here.** The paper has +3.7 points on birds. We find +0.9
+#   on a frozen backbone, which is undecided, and −0.6 with the last block tuned. On cars attention
+#   lowers all three poolings. That ours are cropped to the car is no excuse, since the paper gains
+#   on cropped cars too.
+# - **That LRBP matches full bilinear pooling is undecided on birds, and not seen on cars.** It is
+#   3.2 and 10.5 points behind. Kong and Fowlkes tune the whole backbone, which can then move what
+#   matters into a few directions, and a frozen one cannot.
+# - **The rest mostly holds on birds:** attention helps a bag of words, $\lambda$ hardly matters,
+#   bilinear pooling beats Fisher vectors, and ten eigenvalues are enough.
+#
+# Every recorded run has one seed, and none follows a paper's own schedule. So these say what to
+# expect of a frozen or briefly tuned backbone, and refute neither paper. The rest of the chapter
+# says how a cell gets its word.
+#
 # ## How to compare two accuracies
 #
 # Two models are scored on the same $n$ test images. Let $d_j$ be $+1$ if only the first gets image
@@ -187,57 +189,22 @@ pd.DataFrame(rules, index=[ledger.HOLDS, ledger.FAILS]).T
 # (GAP) on birds.
 #
 # A check is worth something only if it can fail. Kong and Fowlkes also say that most eigenvalues
-# are under a tenth of the largest. Train their SVM on shuffled labels, which leave nothing to
-# learn:
-
-# %%
-table, train = study.data.table.copy(), study.data.table["split"] == "train"
-shuffled = table.loc[train, ["label", "target"]].sample(frac=1, random_state=study.settings.seed)
-table.loc[train, ["label", "target"]] = shuffled.set_axis(table.index[train])
-control = study.fit("bilinear", replace(study.data, table=table))
-
-checks = {}
-for name, model in {"true labels": bilinear, "shuffled labels": control}.items():
-    mean = spectra.spectrum(spectra.matrices(model))[0].sort().values.mean(0).numpy()
-    small = np.mean(np.abs(mean) < np.abs(mean).max() / 10)
-    checks[name] = {"under a tenth, %": small, "held by the largest 10, %": ledger.energy(mean)}
-(100 * pd.DataFrame(checks)).round(1)
-
-# %% [markdown]
-# Most eigenvalues are small either way, so that count says nothing. The ledger asks instead how
-# much of the sum of squares the largest ten hold.
+# are near zero, but that is true of shuffled labels too ([chapter 5](05_bilinear_svm.ipynb)). So
+# the ledger asks how much of the sum of squares the largest ten hold.
 #
 # ## The ledger
 #
-# `published` is the paper's figure on the nearest of its benchmarks, where it gives one. Claims
-# that were not run are left out.
+# Unfold a setting for its figures. `published` is the paper's, on the nearest of its benchmarks.
 
 # %%
-nearest = {setting.name: setting.dataset for setting in settings}
 for rows in ledgers:
-    name = rows["setting"].iloc[0]
-    print(f"{name} (published figures: {nearest[name]})")
-    display(scoreboard.readable(rows[rows["verdict"] != ledger.NOT_RUN]))
+    table = scoreboard.readable(rows[rows["verdict"] != ledger.NOT_RUN]).to_html()
+    name = escape(rows["setting"].iloc[0])
+    display(HTML(f"<details><summary>{name}</summary>{table}</details>"))
 
 # %% [markdown]
-# Three things stand out in the recorded settings.
-#
-# - **No gain on VLAD shows up here.** The pair with a tuned last block is our nearest test of
-#   Nakka and Salzmann's main claim, and shows no gain. But it follows our recipe and not theirs: 20
-#   epochs in place of 70, at rates that we did not validate, and with an SVM at the end. On the
-#   cars, attention lowers all three poolings. That our images are cropped to the car is no excuse:
-#   the paper gains on cropped cars too.
-# - **A low rank is nearly enough for the birds, and far from enough for the cars.** A few
-#   eigenvalues dominate on both, so that fact alone does not license the cut. Kong and Fowlkes
-#   tune the whole backbone, which can then move what matters into a few directions. A frozen one
-#   cannot, and we have not tested whether that accounts for the gap.
-# - **The order of the methods depends on the data.** Bilinear pooling is well ahead of Fisher
-#   vectors on the birds, and level with them on the cars.
-#
-# With one seed, an interval covers the draw of test images and nothing else. Among this many 95%
-# intervals an occasional miss is to be expected. They also count every image
-# alike, even on MIT Indoor, whose accuracy is a mean over classes. The papers give single
-# figures with no intervals.
+# Among this many 95% intervals an occasional miss is to be expected. They count every image alike,
+# even on MIT Indoor, whose accuracy is a mean over classes. The papers give no intervals.
 #
 # ## Nakka and Salzmann's tables
 #
@@ -293,7 +260,8 @@ study.show(plots.accuracies(panels, kong), "11_kong_table2")
 
 # %% [markdown]
 # On birds the paper's pattern is a staircase: fully connected layers, then Fisher vectors, then the
-# four second-order methods on one step. Each panel has its own scale, so compare the shapes.
+# four second-order methods on one step. Our birds have the staircase, but the compact methods and
+# LRBP stand a little below the full model. On our cars Fisher vectors are level with it.
 #
 # ### Table 1, and Table 2's last row: size
 #
@@ -350,15 +318,17 @@ assert results.accuracy(better)["low"] < results.accuracy(worse)["high"]
 assert results.paired(better, worse)["low"] > 0
 
 # %% [markdown]
-# **2.** Two equally accurate models disagree on a tenth of the images. How many test images does it
-# take to show that they match within two points?
+# **2.** Two equally accurate models disagree on a tenth of the images. Guess how many test images
+# it takes to show that they match within two points. Then try some sizes.
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 2
 # With Δ = 0 we need 1.96 √(0.1 / n) < 0.02, so n > 960. A small test set leaves it undecided.
-for n, enough in ((900, False), (1000, True)):
+for n in (100, 300, 900, 1000, 3000):
     place = np.arange(n) % 20
-    assert (results.paired(place != 0, place != 1)["low"] > -0.02) == enough
+    low = results.paired(place != 0, place != 1)["low"]
+    print(f"{n} images: the interval reaches down to {100 * low:.1f} points")
+    assert (low > -0.02) == (n > 960)
 
 # %% [markdown]
 # **3.** Kong and Fowlkes's Table 2 puts LRBP ahead of full bilinear pooling on CUB. Could that lead

@@ -1,7 +1,5 @@
 # ---
 # jupyter:
-#   jupytext:
-#     formats: ipynb,py:percent
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -22,7 +20,7 @@
 # which show the steps and prove nothing.
 
 # %% tags=["parameters"]
-profile = None  # "tiny", "laptop" or "paper"; any None here is filled from the profile
+profile = None  # "tiny", "laptop", "birds" or "paper"; any None here is filled from the profile
 dataset = None
 root = None
 num_classes = None

@@ -99,7 +99,7 @@ def test_claims_about_the_cut_svm():
     grid = pd.DataFrame([*rows, {"rank": 10} | scored(1400)])
     spectrum = pd.DataFrame({"mean": [3] * 10 + [0.5] * 40})
     tables = {"05_spectrum": spectrum, "05_ranks": grid, "08_grid": grid}
-    runs = run("bilinear", 1600, head_megabytes=30.0, classes=200), run("lrbp", 1600)
+    runs = run("bilinear", 1600, head_megabytes=30.0, classes=200), run("lrbp", 1600, loss="hinge")
     found = verdicts(*runs, **tables)
     assert found.tail(7)[["ours", "verdict"]].to_numpy().tolist() == [
         [0.9, HOLDS],
@@ -142,7 +142,9 @@ def test_recorded_runs_are_compared_only_within_a_setting(tmp_path, monkeypatch)
     first = scoreboard.readable(ledger.ledger(settings[0])).iloc[0]
     assert (first["published"], first["ours"]) == ("+3.7", "-5.0")
     figure = standings.verdicts(rows)
-    assert [text.get_text() for text in figure.axes[0].texts] == list(rows["verdict"])
+    assert [text.get_text() for text in figure.axes[0].texts] == [
+        verdict for verdict in rows["verdict"] if verdict != NOT_RUN
+    ]
     theme.render(figure)
 
 

@@ -59,7 +59,7 @@ def test_fit_starts_a_mixture_that_beats_one_gaussian(weaves):
 
 
 def test_fit_starts_projections_on_the_principal_axes(weaves):
-    low_rank, _, x = started(weaves, "lrbp", projection=8, epochs=1, rate=1e-6)
+    low_rank, _, x = started(weaves, "lrbp", projection=8, epochs=1, rate=1e-6, loss="hinge")
     reduced, raw, _ = started(weaves, "gap", reduce=8)
     best = torch.linalg.svdvals(x)[:8].square().sum()
     for axes in (low_rank.pooling.projection, reduced.axes):

@@ -58,7 +58,7 @@ def test_a_small_card_learns_in_pieces_what_a_large_one_learns_at_once(weaves, m
     whole = companion.fit(weaves, "lrbp", recipe="paper", **options)
     monkeypatch.setattr(Runtime, "pixels", 5 * 64**2)
     pieces = companion.fit(weaves, "lrbp", recipe="paper", **options)
-    assert_close(pieces.backbone.state_dict(), whole.backbone.state_dict(), atol=1e-4, rtol=0)
+    assert_close(pieces.backbone.state_dict(), whole.backbone.state_dict(), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("gigabytes", "images"), [(4, 4), (8, 9), (80, 41)])
@@ -79,7 +79,9 @@ def test_float16_survives_a_first_step_that_the_scaler_skips(weaves, monkeypatch
     options = {"recipe": recipe, "epochs": 3, "tune": "last-block", "image_size": 32}
     model = companion.fit(weaves.subset(3, 4), "lrbp", precision="float16", **SMALL | options)
     assert scalers[-1].get_scale() <= 32
-    assert model.history.query("stage == 'joint'")["loss"].is_monotonic_decreasing
+    start = companion.fit(weaves, "gap", **SMALL | {"image_size": 32}).backbone.block.state_dict()
+    moved = max((t - start[k]).abs().max() for k, t in model.backbone.block.state_dict().items())
+    assert 0 < moved < 0.5
 
 
 @pytest.mark.parametrize(

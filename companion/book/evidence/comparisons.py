@@ -59,8 +59,14 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
     """
     short, found = {name: key for key, name in BACKBONES.items()}, []
     table = table[(table["tune"] == "head") & table["flip"] & (table["seed"] == 0)]
+    # Two looks cost about as much as one at a larger size, so they face the largest probe.
+    twice = table.reindex(columns=["second_look"])["second_look"].eq(True)
+    largest = table[table["method"] == "probe"].groupby("backbone")["image_size"].max()
+    size = table["image_size"].mask(twice, table["backbone"].map(largest))
+    looks = table["image_size"].map(" (twice at {:g} px)".format).where(size > table["image_size"])
+    table = table.assign(image_size=size, name=table["name"] + looks.fillna(""))
     keys = ["backbone", "image_size", "dataset", "boxes", "resize", "train", "test"]
-    for (backbone, size, *_), rows in table.groupby(keys, sort=False):
+    for (backbone, side, *_), rows in table.groupby(keys, sort=False):
         probes = rows[rows["method"] == "probe"].sort_values("accuracy", kind="stable")
         if probes.empty:
             continue
@@ -69,7 +75,7 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
             others = others[others["name"].str.fullmatch(SECOND_ORDER)]
         probe = results.unpack(probes["correct"].iloc[-1])
         found += [
-            {"backbone": f"{short.get(backbone, backbone)}, {size} px"}
+            {"backbone": f"{short.get(backbone, backbone)}, {side:g} px"}
             | {name: row[name] for name in ("name", "method", "accuracy", "head_megabytes")}
             | results.paired(results.unpack(row["correct"]), probe)
             for row in pd.concat([probes.tail(1), others]).to_dict("records")
