@@ -1,17 +1,20 @@
 """A low-rank model that starts from a bilinear one's co-decomposition, and learns to imitate it."""
 
 import math
-from copy import replace
+from copy import deepcopy, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from companion.datasets import Dataset
-from companion.features.cache import chunks
+from companion.features.cache import Features, Rows, chunks
 from companion.methods.cuts import codecompose, spectrum, truncate
+from companion.methods.initialize import initialize
 from companion.methods.spec import Spec
 from companion.methods.table import default_options
+from companion.model.calibration import fit_temperature, set_aside
 from companion.model.network import Network
 from companion.system.errors import InputError
 from companion.system.progress import progress
@@ -19,7 +22,7 @@ from companion.system.progress import progress
 EPOCHS, STEPS, BATCH = 20, 300, 64  # whichever is longer
 RATE = 2e-2
 SHARPNESS = 5.0  # multiplies an SVM's scores, which lie near ±1, to make them logits
-PENALTY = 1e-4  # Kong's λ
+PENALTY, SMOOTHING = 2e-5, 0.1  # Kong's λ, and the share of each answer spread over all classes
 
 
 def low_rank(spec: Spec, rank: int, projection: int) -> Spec:
@@ -50,27 +53,42 @@ def start(small: Network, full: Network) -> None:
 
 
 @torch.enable_grad()
-def distil(small: Network, full: Network, data: Dataset) -> None:
-    """Fit the factors to the full model's probabilities. The projection stays: it would overfit."""
-    features, layer, classify = full.cached(data.train), small.head.pooling, small.head.classify
-    rows, random = np.arange(len(features)), np.random.default_rng(full.spec.seed)
-    wanted = full.raw_scores(features).to(layer.bias)
-    # The vectors train less their centre, or every step would also move each class's bias.
-    vectors = small.embeddings(features, rows)
-    layer.bias += wanted.mean(0) - classify(small.mean_vector(features)[None] - vectors.centre)[0]
-    wanted = (SHARPNESS * wanted).softmax(1)
-
+def distil(small: Network, features: Features, rows: Rows, wanted: Tensor) -> None:
+    """Fit the factors to some images' `wanted` scores. The projection stays: it would overfit."""
+    layer, classify = small.head.pooling, small.head.classify
+    vectors, random = small.embeddings(features, rows), np.random.default_rng(small.spec.seed)
     epochs = max(EPOCHS, math.ceil(STEPS / len(chunks(rows, BATCH))))
-    batches = [some for _ in range(epochs) for some in chunks(random.permutation(rows), BATCH)]
-    learning = [layer.factors.requires_grad_(), layer.bias.requires_grad_()]
-    optimizer = torch.optim.Adam(learning, RATE)
+    batches = [some for _ in range(epochs) for some in chunks(random.permutation(len(rows)), BATCH)]
+    optimizer = torch.optim.Adam([layer.factors, layer.bias], RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
+    # The vectors train less their centre, or every step would also move each class's bias.
+    layer.bias.zero_()
+    goals = (SHARPNESS * wanted).softmax(1).to(layer.bias)
+    layer.requires_grad_()
     for batch in progress(batches, "Compressing"):
-        scores = SHARPNESS * classify(vectors.centred(batch))
-        loss = F.cross_entropy(scores, wanted[full.runtime.send(batch)])
+        scores, goal = classify(vectors.centred(batch)), goals[small.runtime.send(batch)]
+        loss = F.cross_entropy(SHARPNESS * scores, goal, label_smoothing=SMOOTHING)
         (loss + PENALTY / 2 * layer.penalty()).backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
     layer.requires_grad_(False)
     layer.bias += (classify(-vectors.centre[None]) - classify(0 * vectors.centre[None]))[0]
+
+
+def imitate(small: Network, full: Network, data: Dataset) -> None:
+    """Make `small`, as built from `low_rank`, answer as `full` does."""
+    features, untrained = full.cached(data.train), deepcopy(small.head.pooling.state_dict())
+    wanted, rows = full.raw_scores(features), np.arange(len(features))
+    start(small, full)
+    if (held := set_aside(data.train, full.spec.seed)).any():
+        # The co-decomposition has seen every image. So the temperature is that of a twin which
+        # starts from PCA, on images that it has not learned.
+        twin = deepcopy(small)
+        twin.head.pooling.load_state_dict(untrained)
+        sample = torch.cat([*full.descriptors(data.train.sample(64, replace=True, random_state=0))])
+        initialize(twin.head.pooling, twin.head.descriptors(sample))
+        distil(twin, features, rows[~held], wanted[~held])
+        scores, answers = twin.raw_scores(features, rows[held]), wanted[held].argmax(1).numpy()
+        small.head.temperature.fill_(fit_temperature(scores, answers))
+    distil(small, features, rows, wanted)

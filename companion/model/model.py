@@ -167,7 +167,7 @@ class Model(Network):
     def compress(self, data: Dataset, rank: int = 8, projection: int = 100) -> Model:
         """A model that answers nearly as this `bilinear` one does, with a far smaller head.
 
-        It learns from this model's answers on the training images of `data`, not from their labels.
+        It learns from this model's answers on the training images of `data`.
 
         Args:
             data: The images that this model was trained on, or more of the same kind.
@@ -176,8 +176,7 @@ class Model(Network):
         """
         small = Model(compress.low_rank(self.spec, rank, projection), self.runtime, None)
         small.name, small.curves, small.memory = f"compressed {self.name}", self.curves, self.memory
-        compress.start(small, self)
-        compress.distil(small, self, data)
+        compress.imitate(small, self, data)
         return small
 
     def export(self, path: str | Path) -> None:

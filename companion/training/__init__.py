@@ -1,1 +1,1 @@
-"""From a dataset to a model: recipes, the two solvers, calibration, checkpoints and sweeps."""
+"""From a dataset to a model: recipes, the two solvers, checkpoints and sweeps."""

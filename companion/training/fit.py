@@ -11,11 +11,11 @@ from companion.datasets import Dataset
 from companion.features.backbones import fetch_weights
 from companion.methods.spec import departures, specify
 from companion.model import Model
+from companion.model.calibration import set_aside
 from companion.model.memory import remember
 from companion.system import processes, runtime
 from companion.system.errors import InputError
-from companion.training.calibration import last_calibrated, set_aside
-from companion.training.recipes import stages
+from companion.training.recipes import last_calibrated, stages
 from companion.training.run import Run
 
 

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from companion.datasets import Dataset
 from companion.features.pooled import Embeddings
 from companion.model import Model
+from companion.model.calibration import fit_temperature
 from companion.training import svm
-from companion.training.calibration import fit_temperature
 
 MOST = 2000  # images in one system
 COSTS = (1.0, 4.0, 16.0, 64.0)  # the candidates for the SVM's C

@@ -138,3 +138,15 @@ def stages(model: Model, data: Dataset) -> list[Stage]:
         rates = {k: backbone if backbone and k == "backbone" else v for k, v in stage.rates.items()}
         found[i] = replace(stage, rates={k: scale * v for k, v in rates.items() if k in parts})
     return [stage for stage in found if stage.rates]
+
+
+def last_calibrated(stages: list[Stage]) -> int:
+    """The stage whose temperature holds for the finished model, or −1 if there is none.
+
+    A margin or smoothed labels fix the scale of the scores, so an earlier temperature outlasts a
+    last stage that has either. Under a plain softmax they keep growing.
+    """
+    last = stages[-1]
+    if last.calibrate or last.solver == "svm" or last.loss in ("hinge", "smoothed"):
+        return max((i for i, stage in enumerate(stages) if stage.calibrate), default=-1)
+    return -1

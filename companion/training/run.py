@@ -17,16 +17,16 @@ from companion.features.pooled import Embeddings
 from companion.methods.code import code_facts
 from companion.methods.initialize import sample_size
 from companion.model import Model
+from companion.model.calibration import fit_temperature, set_aside
 from companion.nn import frobenius_hinge
 from companion.system.errors import InputError
 from companion.system.files import fingerprint
 from companion.system.processes import from_first
 from companion.system.progress import progress
 from companion.training import left_out, svm
-from companion.training.calibration import fit_temperature, last_calibrated, set_aside
 from companion.training.checkpoint import Checkpoint, Place
 from companion.training.loop import Descent
-from companion.training.recipes import Stage, stages
+from companion.training.recipes import Stage, last_calibrated, stages
 
 
 class Run:

@@ -30,8 +30,6 @@ def test_distilling_wins_back_what_the_cut_loses(birds, full, monkeypatch):
     monkeypatch.setattr(compress, "RATE", 0.0)
     unfitted = full.compress(birds, rank=2, projection=8)
     assert 0.25 < agreement(unfitted, full, birds.train) < agreement(small, full, birds.train)
-    means = (m.raw_scores(m.cached(birds.train)).mean(0) for m in (unfitted, full))
-    assert_close(*means, atol=1e-3, rtol=0)  # the biases are recentred
 
 
 def test_it_has_the_size_of_table_1_and_leaves_the_full_model_alone(birds, full):

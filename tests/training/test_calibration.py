@@ -8,7 +8,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 import companion
-from companion.training.calibration import fit_temperature
+from companion.model.calibration import fit_temperature
 from companion.training.loop import Descent
 from companion.training.run import Run
 from tests.layouts import scene

@@ -10,24 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from companion.datasets.splits import hold_out
-from companion.training.recipes import Stage
 
 
 def set_aside(train: pd.DataFrame, seed: int) -> NDArray[np.bool_]:
     """The training images that stand in for a `val` split: a fifth, and at most about 1,000."""
     return hold_out(train, min(0.2, 1000 / len(train)), seed)
-
-
-def last_calibrated(stages: list[Stage]) -> int:
-    """The stage whose temperature holds for the finished model, or −1 if there is none.
-
-    A margin or smoothed labels fix the scale of the scores, so an earlier temperature outlasts a
-    last stage that has either. Under a plain softmax they keep growing.
-    """
-    last = stages[-1]
-    if last.calibrate or last.solver == "svm" or last.loss in ("hinge", "smoothed"):
-        return max((i for i, stage in enumerate(stages) if stage.calibrate), default=-1)
-    return -1
 
 
 def fit_temperature(scores: Tensor, targets: NDArray, scenes: int | None = None) -> float:
