@@ -1,7 +1,7 @@
 """All that needs a GPU, the most valuable first. Run it again, and it goes on where it stopped.
 
-Each step takes under ten minutes on an H100, and needs neither Jupyter nor, once the weights and
-the images are here, a network. Its output is kept in OUTPUT/<step>.txt.
+A step needs neither Jupyter nor, once the weights and the images are here, a network. Its output is
+kept in OUTPUT/<step>.txt.
 """
 
 import subprocess

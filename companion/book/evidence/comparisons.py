@@ -89,8 +89,8 @@ def contenders(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     papers = pd.concat([records.select(table, method).tail(1) for method in methods])
     papers = pd.concat([papers, table[table["name"] == "lrbp, loss=hinge"].head(1)])
     modern = gains(table[table["backbone"] == BACKBONES["dinov2"]])
-    modern = modern[modern["name"].str.match("probe|auto")]
+    modern = modern[modern["name"].str.match("probe|auto(?!,)")]
     return {
         f"on vgg16, {papers['image_size'].max()} px": papers,
-        f"on {', '.join(modern['backbone'].unique())}": modern,
+        "on dinov2": modern,
     }
