@@ -1,9 +1,10 @@
 """`python -m benchmarks`: every comparison. Each module also runs alone, with more options."""
 
-from benchmarks import feel, jobs, layers, methods, throughput
+from benchmarks import auto, feel, jobs, layers, methods, throughput
 
 layers.main([])
 jobs.main([])
+auto.main([])
 methods.main([])
 feel.main()
 throughput.main([])  # last, because torch.compile needs a C++ compiler

@@ -277,7 +277,7 @@ def region(gaze):  # [side, side] -> the centre and the half-sides, as (x, y) fr
 
 
 sized = {"backbone": "dinov2", "image_size": study.settings.image_size, **own}
-twice = study.fit("auto", **sized)
+twice = study.fit("auto", second_look=True, svm_c=None, **sized)
 vit, rows = twice.backbone, study.data.test.groupby("target").head(1).head(5)
 views = [read_view(row.path, row.crop, vit.size, twice.spec.resize) for row in rows.itertuples()]
 pixels = torch.cat([as_pixels(twice, view) for view in views])
@@ -365,6 +365,7 @@ for n in range(12):
 # such meaning, and its entries lie on both sides of zero, where a root enlarges noise most. So
 # after the matrix root we leave it out (`signed_root=False`). We call the sum of these choices
 # `auto`. On a CNN, which has no token, it does without the options that use one.
+# The second look and the choice by leave-one-out are not part of it, and get a row of their own.
 
 # %%
 modern, rooted = [], {}
@@ -372,6 +373,8 @@ for name in backbones:
     rooted[name] = {"backbone": name, "image_size": study.settings.image_size or 224, **own}
     modern.append(study.run("probe", **rooted[name]))
     modern.append(study.run("auto", reduce=width, **rooted[name]))
+if "dinov2" in backbones:
+    modern.append(study.run("auto", second_look=True, svm_c=None, **rooted["dinov2"]))
 
 # %% [markdown]
 # ## A small head, chosen honestly
@@ -435,9 +438,13 @@ for run, table in recorded.items():
 
 # %% [markdown]
 # The answer depends on the task. Among cars, pooling the patches halves the probe's errors. Among
-# these birds, it lifts ConvNeXt well above its mean descriptor, but only to where DINOv2's class
-# token already stands, and no pooling that we tried on DINOv2 beats that token alone. On VGG-16,
-# learned attention lowers the accuracy of both second-order methods.
+# these birds it lifts ConvNeXt by 4.8 points, but only to where DINOv2's class token already
+# stands. Nothing that we tried on DINOv2 beats that token alone: the second look brings `auto` to
+# 90.4%, against the probe's 90.8%, with under half of the arithmetic. On VGG-16, learned attention
+# lowers the accuracy of both second-order methods.
+#
+# So why is the second look not the default? At 224 px fine print is lost, and on cartons that
+# differ by their lettering it falls [well behind the probe](../docs/methods.md#a-second-look).
 #
 # The last figure sets the papers' methods beside `auto`: what each head costs, and what it
 # scores on the birds. An accuracy there is uncertain by about two points each way.
@@ -456,6 +463,7 @@ study.show(
 # - The matrix square root evens out directions, where the signed root evens out entries. A few
 #   matrix products approximate it.
 # - A pooling's worth is its paired gain over a probe on the same backbone, at the same size.
+# - Pooling is still worth it where the backbone's own summary misses the details, as on cars.
 # - Settings are chosen on held-out training images. The test images are for reporting.
 #
 # ## Exercises

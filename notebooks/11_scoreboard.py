@@ -103,8 +103,9 @@ study.show(standings.verdicts(pd.concat(ledgers)), "11_verdicts")
 # - **That LRBP matches full bilinear pooling is undecided on birds, and not seen on cars.** It is
 #   3.2 and 10.5 points behind. Kong and Fowlkes tune the whole backbone, which can then move what
 #   matters into a few directions, and a frozen one cannot.
-# - **The rest mostly holds on birds:** attention helps a bag of words, $\lambda$ hardly matters,
-#   bilinear pooling beats Fisher vectors, and ten eigenvalues are enough.
+# - **Much of the rest holds on birds:** attention helps a bag of words, $\lambda$ hardly matters,
+#   bilinear pooling beats Fisher vectors, and ten eigenvalues are enough, though our spectrum is
+#   far flatter than the paper's.
 #
 # Every recorded run has one seed, and none follows a paper's own schedule. So these say what to
 # expect of a frozen or briefly tuned backbone, and refute neither paper. The rest of the chapter
@@ -166,8 +167,8 @@ rules = {
     "A matches B, or is enough": (f"interval above −{match} points", "interval below that"),
     "flat in λ": (f"every interval within ±{match} points", "one interval wholly outside"),
     "PSNR predicts accuracy": (f"interval of ρ above {ledger.CORRELATION}", "interval below that"),
-    "a few eigenvalues dominate": (
-        f"the largest {ledger.FEW} hold over {ledger.MOST:.0%} of the sum of squares",
+    "the spectrum falls steeply": (
+        f"second eigenvalue over first: under {ledger.STEEP:g} times the paper's",
         "otherwise",
     ),
     "a hundredth of the size": (f"at least {ledger.SMALLER:g} times smaller", "otherwise"),
@@ -188,9 +189,9 @@ pd.DataFrame(rules, index=[ledger.HOLDS, ledger.FAILS]).T
 # classes. In Nakka and Salzmann's Table 5, attention lowers the accuracy of global average pooling
 # (GAP) on birds.
 #
-# A check is worth something only if it can fail. Kong and Fowlkes also say that most eigenvalues
-# are near zero, but that is true of shuffled labels too ([chapter 5](05_bilinear_svm.ipynb)). So
-# the ledger asks how much of the sum of squares the largest ten hold.
+# A check is worth something only if it can fail. Kong and Fowlkes say that most eigenvalues are
+# near zero, with a few large ones, but that is true of shuffled labels too ([chapter
+# 5](05_bilinear_svm.ipynb)). So the ledger asks whether the spectrum falls as theirs does.
 #
 # ## The ledger
 #

@@ -271,7 +271,7 @@ print(*scored.remarks, scored.headline, sep="\n")
 #
 # `export` writes one ONNX file, which runs without PyTorch or this package. It carries the class
 # names and the input's size, and [the manual](../docs/your-images.md#export) has the few lines that
-# label a photograph with it. A model whose `method` is `auto` or `bilinear` can first be made far
+# label a photograph with it. An `auto` or `bilinear` model can first be made far
 # smaller by `model.compress(data)` ([chapter 8](08_codecomposition.ipynb)).
 
 # %%
@@ -283,7 +283,8 @@ final.export(exported := file.with_suffix(".onnx"))
 #
 # This is what the model is for, and it needs only the file. `predict` takes files, folders, PIL
 # images or a DataFrame with a column `path`. Without a folder of yours we make a few new pictures:
-# three of ours slightly turned, a rocket, and a file that was cut off in copying.
+# three of ours slightly turned, a rocket (SpaceX's photograph, in the public domain), and a file
+# that was cut off in copying.
 
 # %%
 if unlabelled is None:

@@ -13,6 +13,7 @@ from studies.running import Row, scored, study
 PROBE = {"backbone": "dinov2", "image_size": 336}
 MODELS = {
     "auto": ("auto", {}),
+    "auto, two looks": ("auto", {"second_look": True, "svm_c": None}),
     "probe": ("probe", PROBE),
     "probe, svm_loss=squares": ("probe", PROBE | {"svm_loss": "squares"}),
 }

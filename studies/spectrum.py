@@ -10,7 +10,6 @@ import torch
 from sklearn.svm import LinearSVC
 
 from companion.book.analysis import spectra
-from companion.book.evidence.ledger import energy
 from companion.datasets import Dataset
 from companion.model import Model
 from companion.training.recipes import Stage
@@ -22,11 +21,7 @@ RANKS = (2, 8)
 def describe(model: Model, data: Dataset) -> Iterator[Row]:
     """The mean spectrum's shape, and the accuracy whole and at two ranks, plain and recentred."""
     mean = spectra.spectrum(spectra.matrices(model))[0].sort(descending=True).values.mean(0)
-    shape = {
-        "second": mean[1] / mean[0],
-        "last": mean[-1] / mean[0],
-        "energy": energy(mean.numpy()),
-    }
+    shape = {"second": mean[1] / mean[0], "last": mean[-1] / mean[0]}
     row = {"method": "bilinear"} | {name: float(value) for name, value in shape.items()}
     for recentre in (False, True):
         cuts = spectra.grid(model, data, RANKS, recentre=recentre)["accuracy"]

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -188,6 +189,7 @@ class Report:
             for name, figure in figures.items():
                 with writing(folder / f"{name}.pdf") as scratch:
                     theme.print_pdf(figure, scratch)
+                plt.close(figure)  # or a notebook would show it
             with writing(folder / "index.html") as scratch:
                 scratch.write_text(self._page(figures, explained), encoding="utf-8")
         return folder / "index.html"

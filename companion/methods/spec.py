@@ -13,8 +13,8 @@ from companion.system.errors import InputError, unknown
 SETTINGS = "backbone", "image_size", "resize", "tune", "recipe", "epochs", "seed"
 KONG_PENALTY, FEW_CLASSES = 1e-4, 50  # with the paper's losses, for up to so many classes
 PAPER_TUNES = {"nakka": "last-block", "kong": "all"}
-AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 224}
-ONE_LOOK = 336  # auto's size where it can't look twice
+AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
+TWO_LOOKS = 224  # auto's size with `second_look`
 AUTO_OPTIONS = {
     "matrix_sqrt": True,
     "signed_root": False,
@@ -22,8 +22,6 @@ AUTO_OPTIONS = {
     "token_attention": 5.0,
     "svm_loss": "squares",
     "reduce": 256,
-    "svm_c": None,
-    "second_look": True,
 }
 
 
@@ -90,12 +88,8 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     defaults: dict[str, Any] = {}
     if method == "auto":
         settings, defaults = settings | AUTO, dict(AUTO_OPTIONS)
-        if given.get("svm_loss", "squares") != "squares":
-            defaults["svm_c"] = Options.svm_c
-        asked = settings | defaults | chosen | given
-        frozen_vit = asked["tune"] == "head" and timm_name(asked["backbone"]).startswith("vit_")
-        if not (frozen_vit and checked("second_look", asked["second_look"], bool)):
-            settings["image_size"] = ONE_LOOK
+        if checked("second_look", given.get("second_look", False), bool):
+            settings["image_size"] = TWO_LOOKS
     elif method == "fc":
         settings["image_size"] = 224
     options = default_options(method := settings["method"])
@@ -125,8 +119,7 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
 def departures(data: Dataset, method: str = "auto", **given: Any) -> dict[str, Any]:
     """Those options in `given` that are not what the method would have taken anyway."""
     settings = {name: given.get(name) for name in SETTINGS}
-    losses = {name: given[name] for name in ("loss", "svm_loss") if name in given}
+    loss = {"loss": given["loss"]} if "loss" in given else {}  # other defaults follow from it
     plain = specify(data, method, **settings).options
-    # Other defaults follow from the loss.
-    usual = {**specify(data, method, **settings, **losses).options} | {k: plain[k] for k in losses}
+    usual = {**specify(data, method, **settings, **loss).options} | {k: plain[k] for k in loss}
     return {k: v for k, v in specify(data, method, **given).options.items() if v != usual[k]}

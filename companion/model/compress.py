@@ -88,7 +88,7 @@ def imitate(small: Network, full: Network, data: Dataset) -> None:
         twin.head.pooling.load_state_dict(untrained)
         sample = torch.cat([*full.descriptors(data.train.sample(64, replace=True, random_state=0))])
         initialize(twin.head.pooling, twin.head.descriptors(sample))
-        distil(twin, features, rows[~held], wanted[~held])
-        scores, answers = twin.raw_scores(features, rows[held]), wanted[held].argmax(1).numpy()
+        distil(twin, features, rows[~held], wanted[torch.from_numpy(~held)])
+        scores, answers = twin.raw_scores(features, rows[held]), wanted.argmax(1).numpy()[held]
         small.head.temperature.fill_(fit_temperature(scores, answers))
     distil(small, features, rows, wanted)

@@ -97,12 +97,12 @@ def test_claims_about_the_cut_svm():
     cells = [(8, 10, 20, 500), (8, 30, 25, 1200), (8, 100, 30, 1590), (2, 100, 40, 300)]
     rows = [{"rank": r, "projection": m, "psnr": psnr} | scored(n) for r, m, psnr, n in cells]
     grid = pd.DataFrame([*rows, {"rank": 10} | scored(1400)])
-    spectrum = pd.DataFrame({"mean": [3] * 10 + [0.5] * 40})
+    spectrum = pd.DataFrame({"mean": [4, 1, 0.5, -3]})
     tables = {"05_spectrum": spectrum, "05_ranks": grid, "08_grid": grid}
     runs = run("bilinear", 1600, head_megabytes=30.0, classes=200), run("lrbp", 1600, loss="hinge")
     found = verdicts(*runs, **tables)
     assert found.tail(7)[["ours", "verdict"]].to_numpy().tolist() == [
-        [0.9, HOLDS],
+        [0.25, HOLDS],
         [-0.1, NOT_SEEN],
         [-0.005, HOLDS],
         [pytest.approx(spearmanr(grid["psnr"][:4], grid["accuracy"][:4])[0]), NOT_SEEN],
@@ -110,8 +110,8 @@ def test_claims_about_the_cut_svm():
         [0, HOLDS],
         [60, FAILS],
     ]
-    flat = verdicts(*runs, **{"05_spectrum": pd.DataFrame({"mean": [3] * 10 + [0.29] * 2000})})
-    assert flat.loc["A few eigenvalues dominate", "verdict"] == NOT_SEEN
+    flat = verdicts(*runs, **{"05_spectrum": pd.DataFrame({"mean": [3, 2, 1] + [0.01] * 500})})
+    assert flat.loc["The spectrum falls steeply", "verdict"] == NOT_SEEN
     cars = verdicts(*(row | {"benchmark": "cars", "classes": 12} for row in runs), **tables)
     assert cars["verdict"].tail(7).tolist() == [NOT_CLAIMED] * 5 + [HOLDS, NOT_CLAIMED]
     level = verdicts(run("bilinear", 2000), **{"08_grid": grid.assign(**scored(2000))})

@@ -152,3 +152,9 @@ def test_the_page_stands_alone_and_shows_names_as_they_are(weaves, tmp_path):
     plt.close(figure)
     assert figure.axes[0].get_title() == f"true:\n{AWKWARD[1]}"
     assert figure.axes[1].get_title().endswith("class 3")
+
+
+def test_writing_leaves_no_figure_for_a_notebook_to_show(weaves, tmp_path):
+    before = plt.get_fignums()
+    assess(companion.fit(weaves, "gap", backbone="resnet18", image_size=32), weaves).write(tmp_path)
+    assert plt.get_fignums() == before

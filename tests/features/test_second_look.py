@@ -60,14 +60,5 @@ def test_the_module_the_cache_and_explain_all_take_it(weaves, tmp_path, method):
     assert plain.features(weaves.test).folder != model.features(weaves.test).folder
 
 
-@pytest.mark.parametrize(
-    ("given", "size"),
-    [
-        ({}, 224),
-        ({"second_look": False}, 336),
-        ({"backbone": "convnext"}, 336),
-        ({"tune": "all"}, 336),
-    ],
-)
-def test_auto_takes_a_larger_view_where_it_looks_once(weaves, given, size):
-    assert specify(weaves, **given).image_size == size
+def test_auto_takes_a_smaller_view_where_it_looks_twice(weaves):
+    assert [specify(weaves, second_look=on).image_size for on in (False, True)] == [336, 224]

@@ -8,6 +8,7 @@ from companion.cli import main
 from companion.model import compress
 
 SMALL = {"backbone": "resnet18", "image_size": 96, "device": "cpu", "precision": "float32"}
+TWICE = {"image_size": 56, "second_look": True}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def test_it_has_the_size_of_table_1_and_leaves_the_full_model_alone(birds, full)
 
 @pytest.mark.parametrize(
     ("method", "options"),
-    [("att-bilinear", SMALL | {"epochs": 1, "reduce": 32}), ("auto", {"image_size": 56})],
+    [("att-bilinear", SMALL | {"epochs": 1, "reduce": 32}), ("auto", TWICE)],
 )
 def test_the_small_model_is_a_model_like_any_other(
     weaves, weaves_folder, tmp_path, method, options

@@ -13,7 +13,7 @@ from tests.layouts import scene
 
 CNN, VIT = {"backbone": "resnet18", "image_size": 64}, {"backbone": "dinov2", "image_size": 56}
 HEADS = {
-    "auto": VIT,
+    "auto": VIT | {"second_look": True},
     "probe": VIT,
     "attention": CNN,
     "gap": CNN,

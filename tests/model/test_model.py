@@ -135,7 +135,7 @@ def test_the_score_follows_the_datasets_metric_and_names(model, weaves):
         ("sketch", {"seed": 3, "out_features": 511}),
         ("maclaurin", {"seed": 3, "out_features": 64}),
         ("fisher", {"reduce": 32, "words": 4, "resize": "crop"}),
-        ("auto", {"backbone": "dinov2"}),
+        ("auto", {"backbone": "dinov2", "second_look": True}),
     ],
 )
 def test_a_saved_model_gives_the_same_answers(weaves, tmp_path, method, options):

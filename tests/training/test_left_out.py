@@ -32,7 +32,7 @@ def test_the_part_that_knows_the_classes_gets_the_weight():
 @pytest.mark.parametrize("mix", [0.0, 3.0])
 def test_auto_is_the_ridge_that_was_chosen(weaves, monkeypatch, mix):
     monkeypatch.setattr(left_out, "choose", lambda *_: (4.0, mix))
-    model = companion.fit(weaves, image_size=56, reduce=16, precision="float32")
+    model = companion.fit(weaves, image_size=56, reduce=16, svm_c=None, precision="float32")
     scale = np.r_[np.full(16 * 17 // 2, mix**0.5), np.ones(384)]
     sides = (model.vectors(model.cached(rows)) for rows in (weaves.train, weaves.test))
     train, test = (torch.cat([*batches]).cpu().numpy() * scale for batches in sides)

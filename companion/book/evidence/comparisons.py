@@ -63,7 +63,7 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
     twice = table.reindex(columns=["second_look"])["second_look"].eq(True)
     largest = table[table["method"] == "probe"].groupby("backbone")["image_size"].max()
     size = table["image_size"].mask(twice, table["backbone"].map(largest))
-    looks = table["image_size"].map(" (twice at {:g} px)".format).where(size > table["image_size"])
+    looks = table["image_size"].map(", {:g} px".format).where(size > table["image_size"])
     table = table.assign(image_size=size, name=table["name"] + looks.fillna(""))
     keys = ["backbone", "image_size", "dataset", "boxes", "resize", "train", "test"]
     for (backbone, side, *_), rows in table.groupby(keys, sort=False):
@@ -89,7 +89,7 @@ def contenders(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     papers = pd.concat([records.select(table, method).tail(1) for method in methods])
     papers = pd.concat([papers, table[table["name"] == "lrbp, loss=hinge"].head(1)])
     modern = gains(table[table["backbone"] == BACKBONES["dinov2"]])
-    modern = modern[modern["name"].str.match("probe|auto(?!,)")]
+    modern = modern[modern["name"].str.match("probe|auto(?!.*second_look)")]
     return {
         f"on vgg16, {papers['image_size'].max()} px": papers,
         "on dinov2": modern,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from companion import results
@@ -17,7 +16,7 @@ from companion.methods.table import METHODS
 # The margins come from the papers' words. Fitting one to a verdict would void the ledger.
 GAIN = 0.01  # a gain in accuracy smaller than this is not worth a claim
 MATCH = 0.02  # a loss in accuracy smaller than this counts as a match
-FEW, MOST = 10, 0.5  # "a few large" eigenvalues, as many as Kong keeps, hold most of the energy
+STEEP = 2.0  # times the paper's own ratio of the second eigenvalue to the first
 CORRELATION = 0.7  # the rank correlation of a "good guide"
 SMALLER, MANY = 100.0, 196  # times; a ratio that Kong claims for about 200 classes
 SEEDS = 3  # the fewest that can tell against a paper
@@ -197,17 +196,19 @@ def _flat(setting: Setting) -> Finding:
     return _unless(len(printed) > 0, largest | {"verdict": verdict}) | published
 
 
-def energy(eigenvalues: NDArray | pd.Series) -> float:
-    """The share of a spectrum's sum of squares that its `FEW` largest terms hold."""
-    squares = np.sort(np.square(eigenvalues))
-    return float(squares[-FEW:].sum() / squares.sum())
-
-
-def _few_large(setting: Setting) -> Finding:
+def _steep(setting: Setting) -> Finding:
+    """That most eigenvalues are small, or that ten hold most, is true of shuffled labels too."""
     if (table := setting.tables.get("05_spectrum")) is None:
         return {"verdict": NOT_RUN}
-    share = energy(table["mean"])
-    return {"ours": share, "verdict": HOLDS if share > MOST else NOT_SEEN, "seeds": 1}
+    ours, published = (
+        largest.iloc[1] / largest.iloc[0]
+        for largest in (
+            table["mean"].nlargest(2),
+            records.kong("Fig 2", "eigenvalue")["eigenvalue"].nlargest(2),
+        )
+    )
+    verdict = HOLDS if ours < STEEP * published else NOT_SEEN
+    return {"ours": ours, "published": published, "verdict": verdict, "seeds": 1}
 
 
 def _enough(name: str, rank: int, projection: int | None) -> Callable[[Setting], Finding]:
@@ -274,7 +275,7 @@ CLAIMS: dict[str, tuple[str, Callable[[Setting], Finding]]] = {
         "points",
         _duel("kong", "Table 2", "sketch", "bilinear", beats=False),
     ),
-    "A few eigenvalues dominate": ("%", _on_birds(_few_large)),
+    "The spectrum falls steeply": ("%", _on_birds(_steep)),
     "Rank 10 is enough": ("points", _on_birds(_enough("05_ranks", 10, None))),
     "r = 8, m = 100 is enough": ("points", _on_birds(_enough("08_grid", 8, 100))),
     "PSNR predicts accuracy over r and m": ("ρ", _on_birds(_guide(range(2, 21)))),
