@@ -277,7 +277,7 @@ def region(gaze):  # [side, side] -> the centre and the half-sides, as (x, y) fr
 
 
 sized = {"backbone": "dinov2", "image_size": study.settings.image_size, **own}
-twice = study.fit("auto", second_look=True, svm_c=None, **sized)
+twice = study.fit("auto", study.data.subset(2, 2), second_look=True, **sized)
 vit, rows = twice.backbone, study.data.test.groupby("target").head(1).head(5)
 views = [read_view(row.path, row.crop, vit.size, twice.spec.resize) for row in rows.itertuples()]
 pixels = torch.cat([as_pixels(twice, view) for view in views])
@@ -302,7 +302,7 @@ study.show(figure, "10_second_look")
 
 # %% [markdown]
 # The token finds the bird with no label to guide it, and the second look holds it whole, where a
-# crop of the same size from the middle cuts it or loses it. With `second_look=True` the package
+# crop of the same size from the middle can cut off its head. With `second_look=True` the package
 # mirrors that region, and averages the two looks' pooled vectors, as other methods average an image
 # and its mirror. Two looks at 224 px cost less than one at 336. If the subject already fills the
 # picture, the region is nearly all of it, and the second look is just the mirror image.
@@ -365,7 +365,7 @@ for n in range(12):
 # such meaning, and its entries lie on both sides of zero, where a root enlarges noise most. So
 # after the matrix root we leave it out (`signed_root=False`). We call the sum of these choices
 # `auto`. On a CNN, which has no token, it does without the options that use one.
-# The second look and the choice by leave-one-out are not part of it, and get a row of their own.
+# The second look and the choice by leave-one-out are options that it leaves off.
 
 # %%
 modern, rooted = [], {}
@@ -373,8 +373,6 @@ for name in backbones:
     rooted[name] = {"backbone": name, "image_size": study.settings.image_size or 224, **own}
     modern.append(study.run("probe", **rooted[name]))
     modern.append(study.run("auto", reduce=width, **rooted[name]))
-if "dinov2" in backbones:
-    modern.append(study.run("auto", second_look=True, svm_c=None, **rooted["dinov2"]))
 
 # %% [markdown]
 # ## A small head, chosen honestly
@@ -410,8 +408,8 @@ book.in_percent(tried.set_index("reduce"), "held_out")
 study.show(standings.over_the_probe(comparisons.gains(pd.DataFrame(modern)), live), "10_modern")
 
 # %% [markdown]
-# Compare within a panel to judge the pooling, and compare the probes' accuracies across panels to
-# judge the backbone. A probe that is nearly perfect leaves nothing to gain.
+# Pooling lifts ConvNeXt well above its mean descriptor. DINOv2's token is nearly perfect on the
+# specimens, which leaves nothing to gain, and the pooling costs a little.
 #
 # ## What `auto` stands for
 #

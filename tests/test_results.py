@@ -45,7 +45,7 @@ def test_text_stays_text_in_a_table(tmp_path):
 )
 def test_lrbps_penalty_falls_with_the_classes(classes, penalty):
     data = Dataset("many", pd.DataFrame(), [str(number) for number in range(classes)])
-    spec = specify(data, "lrbp")
+    spec = specify(data, "lrbp", loss="hinge")
     assert spec.options["penalty"] == penalty
     assert specify(data, "lrbp", penalty=0.5).options["penalty"] == 0.5
 

@@ -80,7 +80,7 @@ def spare(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
 
 def require_writable(*folders: Path) -> None:
     """Find out now, and not after hours of training, that a folder can't be made or written in."""
-    for folder in folders:
+    for folder in sorted(folders):
         nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
         try:  # not with tempfile, which on Windows answers a refusal by trying two billion names
             (probe := nearest / f".{uuid.uuid4().hex}.partial").touch(exist_ok=False)
