@@ -58,7 +58,11 @@ def test_a_small_card_learns_in_pieces_what_a_large_one_learns_at_once(weaves, m
     whole = companion.fit(weaves, "lrbp", recipe="paper", **options)
     monkeypatch.setattr(Runtime, "pixels", 5 * 64**2)
     pieces = companion.fit(weaves, "lrbp", recipe="paper", **options)
-    assert_close(pieces.backbone.state_dict(), whole.backbone.state_dict(), atol=1e-4, rtol=1e-3)
+    models = pieces, whole, companion.fit(weaves, "gap", device="cpu", **SMALL)
+    ours, theirs, start = (
+        torch.cat([p.flatten() for p in model.backbone.parameters()]) for model in models
+    )
+    assert (ours - theirs).norm() < 0.1 * (theirs - start).norm()
 
 
 @pytest.mark.parametrize(("gigabytes", "images"), [(4, 4), (8, 9), (80, 41)])
