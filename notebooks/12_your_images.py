@@ -227,10 +227,12 @@ book.in_percent(report.thresholds().set_index("threshold"), "kept")
 # ### Are my labels right?
 #
 # The report also lists each training image for which the *other* training images speak against its
-# label. To see that work, we give one image the label of the next class on purpose.
+# label. To see that work, we give one image of an easy class the wrong label on purpose. The others
+# on the list are false alarms, since every drawn bird's label is right: look before you relabel.
 
 # %%
-table, victim = data.table.copy(), data.table.index[data.table["split"] == "train"][0]
+table, easy = data.table.copy(), report.per_class().nlargest(1, "recall")["label"].item()
+victim = table.index[(table["split"] == "train") & (table["label"] == easy)][0]
 wrong = (table.loc[victim, "target"] + 1) % len(data.classes)
 table.loc[victim, ["label", "target"]] = data.classes[wrong], wrong
 doubtful = assess(model, replace(data, table=table)).doubtful
@@ -381,8 +383,8 @@ assert 0.79 < fresh[winners].mean() < 0.81
 
 # %% tags=["solution"] jupyter={"source_hidden": true, "outputs_hidden": true}
 # Solution 3
-# The probability need not fall at all, since some class always suits a smear best. The distance to
-# the training images is the safer sign.
+# Here both do. But a probability need not fall, since some class always suits a smear best. The
+# distance to the training images is the safer sign.
 widths = [224, 56, 28, 14, 4]
 blurred = [views[0].resize((width, width)) for width in widths]
 nearness = (loaded.embed(blurred) @ loaded.embed(known).T).max(1)

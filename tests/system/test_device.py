@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from copy import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,13 @@ from torch.testing import assert_close
 
 import companion
 from companion.features.cache import Features
+from companion.model import Model
 from companion.model import file as files
 from companion.system import processes
 from companion.system.runtime import Runtime, choose
 from companion.training import checkpoint
+from companion.training.loop import Descent
+from companion.training.recipes import Stage
 
 SMALL = {"backbone": "resnet18", "image_size": 64}
 
@@ -54,15 +58,18 @@ def test_short_epochs_are_not_each_written_out(weaves, tmp_path, monkeypatch):
 
 
 def test_a_small_card_learns_in_pieces_what_a_large_one_learns_at_once(weaves, monkeypatch):
-    options = SMALL | {"device": "cpu", "precision": "float32", "tune": "all", "epochs": 1}
-    whole = companion.fit(weaves, "lrbp", recipe="paper", **options)
-    monkeypatch.setattr(Runtime, "pixels", 5 * 64**2)
-    pieces = companion.fit(weaves, "lrbp", recipe="paper", **options)
-    models = pieces, whole, companion.fit(weaves, "gap", device="cpu", **SMALL)
-    ours, theirs, start = (
-        torch.cat([p.flatten() for p in model.backbone.parameters()]) for model in models
-    )
-    assert (ours - theirs).norm() < 0.1 * (theirs - start).norm()
+    start = companion.fit(weaves, "gap", device="cpu", precision="float32", **SMALL)
+    stage, rows = Stage("joint", "sgd", {"backbone": 0.01}, batch=12), np.arange(0, 33, 3)
+    targets, updates = weaves.train["target"].to_numpy()[rows], {}
+    for pixels in (2**18, 4 * 64**2):
+        monkeypatch.setattr(Runtime, "pixels", pixels)
+        model = Model(replace(start.spec, tune="all"), start.runtime, None)
+        model.load_state_dict(start.state_dict())
+        descent = Descent(model, stage, model.cached(weaves.train), rows, targets)
+        descent.epoch(0, np.arange(len(rows)), np.random.default_rng(0))
+        pairs = zip(model.backbone.parameters(), start.backbone.parameters(), strict=True)
+        updates[descent.piece] = torch.cat([(new - old).flatten() for new, old in pairs])
+    assert (updates[4] - updates[64]).norm() < 0.02 * updates[64].norm()
 
 
 @pytest.mark.parametrize(("gigabytes", "images"), [(4, 4), (8, 9), (80, 41)])
