@@ -119,8 +119,10 @@ def test_half_precision_is_chosen_only_where_it_is_fast(monkeypatch):
         monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda fast=fast: fast)
         assert runtime.choose("cpu").dtype == dtype
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_70", "sm_90"])
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
     for generation, dtype in [(7, torch.float16), (9, torch.bfloat16)]:
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, g=generation: (g, 0))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_, g=generation: (g, 0))
         assert runtime.choose("cuda:0").dtype == dtype
     with pytest.raises(InputError, match="Did you mean 'cuda'"):
         runtime.choose("cude")
