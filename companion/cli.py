@@ -1,5 +1,8 @@
 """The `companion` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
+import os
 from collections.abc import Callable
 from copy import replace
 from pathlib import Path
@@ -91,6 +94,11 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.version_option(package_name="pooling-companion")
 def main() -> None:
     """Read and run the book, or train its models on your own images."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # By default an idle thread spins for milliseconds, on a core that another job is waiting
+        # for. PyTorch reads this as it is imported, here and in the kernels that we start.
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    atexit.register(gc.freeze)  # or the last collection walks through all of PyTorch
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from companion import results
-from companion.book.figures import answers, theme
 from companion.datasets import find_images
 from companion.model import Model, load
 from companion.system.errors import InputError
@@ -23,6 +22,8 @@ VECTORS = rb"\APK.{28}pooling-companion\.npy"
 
 def write_overlay(model: Model, image: str | Path, label: str, path: Path) -> None:
     """Save a PNG of what the model saw in an image, beside its map for this label."""
+    from companion.book.figures import answers, theme  # over a second, and labels need neither
+
     seen = model.explain(image, label=label)
     with theme.themed(), atomic(path, durable=False) as scratch:
         figure = answers.pair(seen)

@@ -136,7 +136,12 @@ class _NoRandomStart(TorchFunctionMode):
     """Skip drawing weights that a file will replace: for VGG, that takes longer than reading it."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", None) in ("uniform_", "normal_", "kaiming_uniform_"):
+        if getattr(func, "__name__", None) in (
+            "uniform_",
+            "normal_",
+            "kaiming_uniform_",
+            "erfinv_",
+        ):
             target = args[0] if args else kwargs["tensor"]
             # Other tensors are drawn, or an initialiser that redraws outliers might never end.
             if isinstance(target, nn.Parameter):

@@ -73,19 +73,24 @@ def _filters(matrix: np.ndarray, weight: Tensor) -> Tensor:
 
 
 def _sweep(
-    x: Tensor, filters: Tensor, bias: Tensor | float, partner: Tensor | None = None
-) -> tuple[Tensor, Tensor | None]:
+    x: Tensor, filters: Tensor | None, bias: Tensor | float, partner: Tensor | None = None
+) -> tuple[Tensor | None, Tensor | None]:
     """The convolution y by `filters` [36, C, K], and the gradient by them of Σ y·`partner`."""
-    (images, channels, height, width), outputs = x.shape, filters.shape[2]
+    images, channels, height, width = x.shape
+    outputs = filters.shape[2] if filters is not None else partner.shape[1]  # type: ignore[union-attr]
     down, across = math.ceil(height / 4), math.ceil(width / 4)
     y, sums = _empty(x, images, down, 4, across, 4, outputs), None
     for some, rows in _strips(images, down, across, max(channels, outputs)):
         tiles, place = _mix(B, _tiles(x[some], rows, 1)).transpose(0, 1), y[some, rows]
-        found = _mix(A.T, _times(tiles, filters).transpose(0, 1))
-        torch.add(found.view(*place.shape[:2], across, 4, 4, -1).transpose(2, 3), bias, out=place)
+        if filters is not None:
+            found = _mix(A.T, _times(tiles, filters).transpose(0, 1))
+            found = found.view(*place.shape[:2], across, 4, 4, -1)
+            torch.add(found.transpose(2, 3), bias, out=place)
         if partner is not None:
             others = _mix(A, _tiles(partner[some], rows, 0)).transpose(0, 1)
             sums = _times(tiles.mT, others) if sums is None else sums.baddbmm_(tiles.mT, others)
+    if filters is None:
+        return None, sums
     return y.flatten(3, 4).flatten(1, 2)[:, :height, :width].contiguous().movedim(-1, 1), sums
 
 
@@ -94,15 +99,21 @@ class _Convolve(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         y, _ = _sweep(x, _filters(G, weight).mT, 0.0 if bias is None else bias)
+        assert y is not None
         return y.detach()  # or, as a view, it would refuse a ReLU that works in place
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
         """The way back convolves by the reversed filters, and its tiles serve both gradients."""
-        (x, weight), (_, weight_learns, bias_learns) = ctx.saved_tensors, ctx.needs_input_grad
-        reverse = G[:, ::-1].copy()
-        d_x, d_weight = _sweep(d_y, _filters(reverse, weight), 0.0, x if weight_learns else None)
+        (x, weight), (x_learns, weight_learns, bias_learns) = (
+            ctx.saved_tensors,
+            ctx.needs_input_grad,
+        )
+        reverse, d_x, d_weight = G[:, ::-1].copy(), None, None
+        if x_learns or weight_learns:
+            filters = _filters(reverse, weight) if x_learns else None
+            d_x, d_weight = _sweep(d_y, filters, 0.0, x if weight_learns else None)
         if d_weight is not None:
             d_weight = _mix(reverse.T, d_weight.transpose(0, 1)).unflatten(1, (3, 3)).movedim(-1, 1)
         return d_x, d_weight, d_y.sum((0, 2, 3)) if bias_learns else None

@@ -29,14 +29,15 @@ def calls(monkeypatch):
     strip=st.sampled_from([1, 2000, winograd.STRIP]),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
     biased=st.booleans(),
-    frozen=st.booleans(),
+    frozen=st.sets(st.sampled_from(["x", "weight"])),
 )
 def test_values_and_gradients_are_those_of_conv2d(shape, outputs, strip, layout, biased, frozen):
     torch.manual_seed(0)
-    x = torch.randn(shape).double().to(memory_format=layout).requires_grad_()
+    x = torch.randn(shape).double().to(memory_format=layout)
     weight = torch.randn(outputs, shape[1], 3, 3).double().to(memory_format=layout)
-    bias = torch.randn(outputs).double().requires_grad_() if biased else None
-    leaves = [x] + [weight.requires_grad_(not frozen)] * (not frozen) + [bias] * biased
+    bias = torch.randn(outputs).double().requires_grad_() if biased or len(frozen) == 2 else None
+    leaves = [t.requires_grad_() for k, t in {"x": x, "weight": weight}.items() if k not in frozen]
+    leaves += [] if bias is None else [bias]
     expected = F.conv2d(x, weight, bias, padding=1).relu_()
     upstream = torch.randn_like(expected)
     with mock.patch.object(winograd, "STRIP", strip):
