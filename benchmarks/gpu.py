@@ -17,7 +17,7 @@ def steps(data: list[str], size: int, output: Path, rehearse: bool) -> dict[str,
     sized, short = [*data, "--image-size", str(size)], ["--epochs", "1", "--seed", "0"] * rehearse
     some = [] if rehearse else ["--num-classes", "10", "--per-class", "30"]
     found = {
-        "tests": ["pytest", "-q", "tests/system/test_accelerator.py"],
+        "tests": ["pytest", "-q", "tests/system/test_accelerator.py", "-k", "not chapter"],
         "jobs": ["benchmarks.jobs", *sized, *some, "--repeats", "0" if rehearse else "1"],
         "layers": ["benchmarks.layers", *["--only", "lrbp"] * rehearse],
         "throughput": ["benchmarks.throughput", *sized, *some, *["--no-compile"] * rehearse],
@@ -37,14 +37,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     named = {name: getattr(args, name) for name in inputs.NAMES if getattr(args, name)}
     data = [f"--{name.replace('_', '-')}={value}" for name, value in named.items()]
     args.output.mkdir(parents=True, exist_ok=True)
+    failed = []
     for name, command in steps(data, args.image_size, args.output, args.rehearse).items():
         if (log := args.output / f"{name}.txt").exists() or name not in (args.only or [name]):
             continue
         done = subprocess.run([sys.executable, "-m", *command], stdout=subprocess.PIPE, text=True)
         print(f"{name}:\n{done.stdout}", flush=True)
-        if done.returncode:
-            sys.exit(f"The step {name!r} failed.")
-        log.write_text(done.stdout, "utf-8")
+        if done.returncode:  # the card's time is dear, so the other steps go on
+            failed.append(name)
+        else:
+            log.write_text(done.stdout, "utf-8")
+    if failed:
+        sys.exit(f"These steps failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

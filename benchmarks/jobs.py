@@ -119,7 +119,7 @@ def cold_fit(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
 def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comparison:
     """One epoch of Adam from the same start. The two agree if their mean losses do.
 
-    Each side draws its own order, flips and crops, so a few dozen images may be too few to agree.
+    Each side draws its own order, flips and crops, so with few images they may differ by more.
     """
     start = _fit(data, plain, "gap", precision)
     model = Model(replace(start.spec, tune=tune), start.runtime, fetch_weights("vgg16"))
@@ -152,7 +152,7 @@ def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comp
         return descent.epoch(0, rows, np.random.default_rng(0))[0]
 
     target = 2 if tune == "all" else 4 if model.runtime.dtype == torch.float32 else 10
-    agree = partial(close, tolerance=0.1)
+    agree = partial(close, tolerance=max(0.1, 1.5 / len(rows) ** 0.5))
     return plain.compare(f"An epoch, tune={tune}", ours, baseline, agree=agree, target=target)
 
 

@@ -127,9 +127,15 @@ class _Fc6(nn.Conv2d):
 class _ToWindow(nn.Module):
     """`nn.AdaptiveAvgPool2d(7)` as two products: MPS refuses sizes that 7 does not divide."""
 
+    def __init__(self, shrinks: bool) -> None:
+        super().__init__()
+        self.shrinks = shrinks
+
     def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1] == 7 or (x.shape[-1] > 7 and not self.shrinks):
+            return x
         shares = nn.functional.adaptive_avg_pool1d(torch.eye(x.shape[-1]), 7).to(x)
-        return x if x.shape[-1] == 7 else shares.T @ x @ shares
+        return shares.T @ x @ shares
 
 
 class _NoRandomStart(TorchFunctionMode):
@@ -183,7 +189,7 @@ def _build(name: str, size: int, dense: str | None, weights: Path | None) -> tup
                 "Use backbone='vgg16', or 'probe' for this backbone's usual classifier."
             )
         # fc6 reads 7 × 7 places. `fc` brings the map to that size; `fc-conv` slides over it.
-        resize = _ToWindow() if dense == "fc" else nn.Identity()
+        resize = _ToWindow(shrinks=dense == "fc")
         net.pre_logits.fc1.__class__ = _Fc6
         top = nn.Sequential(nn.ReLU(), nn.MaxPool2d(2), resize, net.pre_logits)
     block = _detach_last_block(net)

@@ -76,7 +76,7 @@ def _centres(points: Tensor, words: int, seed: int) -> Tensor:
     from sklearn.cluster import KMeans  # a second to import, and prediction never needs it
 
     # Seeding thousands of words one by one costs more than the iterations that follow.
-    effort = {"max_iter": 25} if words <= 256 else {"init": "random", "max_iter": 5}
+    effort = {"max_iter": 25} if words <= 256 else {"init": "random", "max_iter": 2}
     with warnings.catch_warnings(action="ignore"):  # about repeated points, which do no harm
         found = KMeans(words, n_init=1, random_state=seed, **effort).fit(points.numpy())
     return torch.from_numpy(found.cluster_centers_)

@@ -30,6 +30,8 @@ class Method:
         start: Called as `start(layer, sample, options)` with descriptors [S, D] before training.
         rate: The learning rate of the layer's parameters, by default 10⁻³. With 0 they stay put.
         classifies: The layer is LRBP, its own classifier, so no SVM can take that place.
+        places: For a costly pooling, the share of the places that teach its attention in the
+            default recipe on a frozen backbone: those that the attention weighs most.
     """
 
     layer: Callable[..., Module] | None
@@ -38,6 +40,7 @@ class Method:
     start: Callable[..., None] | None = None
     rate: float | None = None
     classifies: bool = False
+    places: float = 1.0
 
 
 def _from_sample(layer: Module, sample: Tensor, given: Mapping[str, Any]) -> None:
@@ -50,11 +53,13 @@ METHODS = {
     "probe": Method(nn.AveragePool, "nakka"),
     "attention": Method(None, "nakka", options.Attention()),
     "gap": Method(nn.AveragePool, "nakka"),
-    "netbow": Method(nn.NetBoW, "nakka", options.Codebook(words=4096), _from_sample, rate=0),
+    "netbow": Method(
+        nn.NetBoW, "nakka", options.Codebook(words=4096), _from_sample, rate=0, places=1 / 8
+    ),
     "netvlad": Method(nn.NetVLAD, "nakka", options.Codebook(), _from_sample, rate=1e-4),
     "fisher": Method(nn.FisherVector, "kong", options.Mixture(), _from_sample, rate=0),
     "bilinear": Method(nn.BilinearPool, "kong", options.Bilinear()),
-    "maclaurin": Method(nn.RandomMaclaurin, "kong", options.Compact()),
+    "maclaurin": Method(nn.RandomMaclaurin, "kong", options.Compact(), places=1 / 8),
     "sketch": Method(nn.TensorSketch, "kong", options.Compact()),
     "lrbp": Method(nn.LowRankBilinear, "kong", options.LowRank(), _from_sample, 3e-3, True),
 }

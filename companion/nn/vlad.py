@@ -21,6 +21,8 @@ from companion.nn.descriptors import (
 from companion.nn.normalize import inverse_length, root_normalize, unit
 from companion.nn.precision import as_output, matmul, narrow, widen
 
+SHARES = 2**22  # how many a CPU computes at once, so that they stay in its cache
+
 
 def sharp_softmax(logits: Tensor) -> Tensor:
     """Softmax on the last axis, with shares under 1e-19 (1e-154 in float64) set to zero.
@@ -76,8 +78,12 @@ class NetBoW(_Codewords):
         self.start(unit(torch.randn(words, dim)))
 
     def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
-        shares = self.assign(x)
-        histogram = matmul(as_weights(weights, shares).mT, shares).squeeze(1)
+        points = as_descriptors(x, self.dim)
+        pairs = [(points, column := as_weights(weights, points))]
+        if x.is_cpu and not torch.compiler.is_compiling():
+            size = max(1, SHARES // (points.shape[1] * self.words))
+            pairs = list(zip(points.split(size), column.split(size), strict=True))
+        histogram = torch.cat([matmul(w.mT, self.assign(some)) for some, w in pairs]).squeeze(1)
         return as_output(root_normalize(histogram), x)
 
 

@@ -11,11 +11,13 @@ from torch.nn import functional as F
 from companion.features.cache import Features, Rows, chunks
 from companion.model import Model
 from companion.nn import LowRankBilinear, frobenius_hinge
+from companion.nn.descriptors import sum_to_one
 from companion.system.processes import share, sum_across
 from companion.system.progress import progress
 from companion.training.recipes import Stage
 
 PLAIN = (0.0, 1.0, 0.0, 0.0)  # an image's four draws (flip, side, x, y) that leave it as it is
+FROZEN, FEWEST_PLACES = ("default", "head"), 24
 LOSSES: dict = {"hinge": frobenius_hinge, "smoothed": partial(F.cross_entropy, label_smoothing=0.1)}
 
 
@@ -40,6 +42,9 @@ class Objective:
     ) -> None:
         self.model, self.stage, self.features = model, stage, features
         self.rows, self.targets, self.vectors = rows, targets, None
+        spec = model.spec
+        part = spec.row.places if spec.attends and (spec.recipe, spec.tune) == FROZEN else 1
+        self.places = max(FEWEST_PLACES, round(part * model.backbone.locations))
         if set(stage.rates) == {"classifier"}:
             self.vectors = model.embeddings(features, rows)
         else:
@@ -66,7 +71,14 @@ class Objective:
             x, token = self.model.backbone.tail(start)
             if self.stage.loss == "attention":
                 return head.attention_scores(x), None
-            vector, logits = head.trace(x, token)
+            if self.places < x.shape[1]:
+                logits, weights = head.attend(x)
+                weights, kept = torch.topk(weights, self.places)  # type: ignore[arg-type]
+                vector = head.embed(
+                    x.take_along_dim(kept[..., None], 1), token, sum_to_one(weights)
+                )
+            else:
+                vector, logits = head.trace(x, token)
             return head.classify(vector), logits
 
     def __call__(self, start: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

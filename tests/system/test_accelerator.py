@@ -1,5 +1,9 @@
 """Everything on a second device: a GPU, or else the pretend one that `test_device.py` brings."""
 
+import runpy
+from pathlib import Path
+
+import matplotlib as mpl
 import numpy as np
 import pytest
 import torch
@@ -84,6 +88,19 @@ def test_each_command_runs_there_and_says_so(weaves_folder, tmp_path, monkeypatc
         assert done.exit_code == 0, done.output
         assert done.stderr.count(f"Running on {choose().hardware}, in ") == 1
     assert np.isfinite(np.load("vectors.npz")["vectors"]).all()
+
+
+@pytest.mark.parametrize("chapter", ["02", "03", "04", "05", "07"])
+def test_a_chapters_own_model_trains_there(chapter, monkeypatch):
+    monkeypatch.setenv("COMPANION_PROFILE", "tiny")
+    (path,) = (Path(__file__).parents[2] / "notebooks").glob(f"{chapter}_*.py")
+    with mpl.rc_context():
+        names = runpy.run_path(str(path))
+    trained = names[
+        {"03": "trained", "04": "trained", "05": "W", "07": "two"}.get(chapter, "model")
+    ]
+    tensors = trained.parameters() if isinstance(trained, torch.nn.Module) else [trained]
+    assert {tensor.device.type for tensor in tensors} == {choose().device.type}
 
 
 def test_the_device_refuses_a_tensor_that_was_left_behind():

@@ -19,6 +19,7 @@ from companion.system.errors import InputError
 from companion.system.runtime import choose
 from companion.training import checkpoint, recipes
 from companion.training.loop import Descent, Objective, augment
+from companion.training.run import Run
 
 SMALL = {"backbone": "resnet18", "image_size": 64}
 SCENES = Protocol(scenes=True)
@@ -356,3 +357,17 @@ def test_the_test_images_teach_nothing(weaves):
     wrong = table.assign(target=table["target"].where(table["split"] == "train", 0))
     heads = [companion.fit(replace(weaves, table=t), "gap", **EXACT).head for t in (table, wrong)]
     assert_close(heads[0].state_dict(), heads[1].state_dict(), atol=0, rtol=0)
+
+
+def test_a_costly_pooling_learns_from_the_places_that_attention_weighs_most(weaves):
+    options = {"backbone": "resnet18", "image_size": 224, "out_features": 64, "epochs": 1}
+    model = companion.fit(weaves.subset(per_class=2), "att-maclaurin", device="cpu", **options)
+    run, head = Run(model, weaves.subset(per_class=2), None), model.head
+    objective = Objective(model, run.stages[1], run.features, run.rows, run.targets)
+    start, _ = objective.inputs(np.arange(2), np.zeros((2, 4)))
+    with model.running():
+        x = model.backbone.tail(start)[0]
+        order = head.attend(x)[1].argsort(descending=True, stable=True).argsort()
+        expected = head.classify(head.trace(x, gates=(order < 24).float())[0])
+    assert (objective.places, x.shape[1]) == (24, 49)
+    assert_close(objective.scores(start)[0], expected, atol=0.02, rtol=0)
