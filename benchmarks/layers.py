@@ -1,6 +1,6 @@
-"""Each layer's forward and backward pass in float32, against its best plain form.
+"""Each layer's forward and backward pass, against its best plain form under the same autocast.
 
-    python -m benchmarks.layers [--images FOLDER] [--only NAME] [--frozen]
+    python -m benchmarks.layers [--images FOLDER] [--only NAME] [--frozen] [--precision P]
 
 The targets apply to VGG-16's conv5_3 features of eight images. At the other shapes, which hold
 synthetic descriptors, and with a batch of one, the target is to be no slower. The longest maps
@@ -19,9 +19,9 @@ from PIL import Image
 from torch import Tensor
 
 import companion
-from benchmarks.timing import Comparison, compare
+from benchmarks.timing import close, compare
 from companion import nn
-from companion.system import runtime
+from companion.system.runtime import PRECISIONS, Runtime, choose
 
 CLASSES = 200
 BATCH = 8
@@ -137,7 +137,7 @@ LAYERS = {
     "maclaurin": (maclaurin, 3, True),
     "bilinear": (bilinear, 2, True),
     "lrbp": (lrbp, 4, True),
-    "netvlad": (netvlad, 2, False),
+    "netvlad": (netvlad, 1.7, False),
     "att-netvlad": (attentional_vlad, 2, False),
 }
 
@@ -160,13 +160,14 @@ def vgg_features(images: Path | None = None) -> Tensor:
 
 
 def step(
-    forward: Callable[[Tensor], Tensor], x: Tensor, parameters: Sequence[Tensor]
+    forward: Callable[[Tensor], Tensor], x: Tensor, parameters: Sequence[Tensor], where: Runtime
 ) -> Callable[[], Tensor]:
     """One forward and backward pass, as a job for `compare`."""
     leaves = [leaf for leaf in (x, *parameters) if leaf.requires_grad]
 
     def job() -> Tensor:
-        out = forward(x)
+        with where.autocast():
+            out = forward(x).float()
         if leaves:
             upstream = torch.linspace(-1, 1, out.shape[1], device=x.device).expand_as(out)
             torch.autograd.grad(out, leaves, upstream.contiguous(), allow_unused=True)
@@ -184,39 +185,50 @@ def product_share(job: Callable[[], Tensor]) -> float:
 
 
 def cases(
-    features: Tensor, only: Sequence[str] = tuple(LAYERS), frozen: bool = False
-) -> Iterator[tuple[str, Callable[[], Tensor], Callable[[], Tensor], float | None]]:
-    """Each layer at each shape, as (name, ours, baseline, target). `frozen` spares x's gradient."""
+    features: Tensor, only: Sequence[str], frozen: bool
+) -> Iterator[tuple[str, Case, Tensor, float | None]]:
+    """Each layer at each shape, as (name, case, x, target). `frozen` spares x's gradient."""
     torch.manual_seed(0)
     wide, long = torch.randn(BATCH, 196, 2048), torch.randn(2, 3136, 384)
     for name in only:
-        build, target, rectified = LAYERS[name]
+        build, goal, rectified = LAYERS[name]
         for source in (features, features[:1], wide, long):
             x = (source.relu() if rectified else source.clone()).to(features.device)
-            case = build(x)
+            case, target = build(x), None if frozen else goal if source is features else 1
             x.requires_grad_(not frozen)
-            yield (
-                f"{name} {' × '.join(map(str, x.shape))}",
-                step(case.ours, x, case.parameters),
-                step(case.baseline, x, case.parameters),
-                None if frozen else target if source is features else 1,
-            )
+            yield f"{name} {' × '.join(map(str, x.shape))}", case, x, target
 
 
-def main(argv: Sequence[str] | None = None) -> list[Comparison]:
+def measure(name: str, case: Case, x: Tensor, target: float | None, where: Runtime) -> str:
+    """Half precision can spoil a plain form, so both sides are held to its result in float32."""
+    with torch.no_grad():
+        exact = case.baseline(x)
+    sides = [step(side, x, case.parameters, where) for side in (case.ours, case.baseline)]
+    half = where.dtype != torch.float32
+    found = compare(
+        name,
+        *sides,
+        agree=lambda ours, _: close(ours, exact, 0.05 if half else 1e-3),
+        seconds=2,
+        target=target,
+        device=str(where.device),
+    )
+    limit = f"  {product_share(sides[0]):.0%} in products" if x.is_cpu else ""
+    ours, plain = ((side() - exact).norm() / exact.norm() for side in sides)
+    return f"{found}{limit}" + f"  off by {ours:.1%} against {plain:.1%}" * half
+
+
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Time each layer against its best plain form.")
     parser.add_argument("--images", type=Path, help="a folder of photographs (default: specimens)")
     parser.add_argument("--only", nargs="+", choices=list(LAYERS), default=list(LAYERS))
     parser.add_argument("--frozen", action="store_true", help="take no gradient for the features")
-    parser.add_argument("--device", default=str(runtime.choose().device))
+    parser.add_argument("--device")
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32")
     args = parser.parse_args(argv)
-    features = vgg_features(args.images).to(args.device)
-    results = []
-    for name, ours, baseline, target in cases(features, args.only, args.frozen):
-        results.append(compare(name, ours, baseline, seconds=2, target=target, device=args.device))
-        limit = f"  {product_share(ours):.0%} in products" if args.device == "cpu" else ""
-        print(f"{results[-1]}{limit}", flush=True)
-    return results
+    where = choose(args.device, args.precision)
+    for case in cases(vgg_features(args.images).to(where.device), args.only, args.frozen):
+        print(measure(*case, where), flush=True)
 
 
 if __name__ == "__main__":
