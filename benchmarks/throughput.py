@@ -64,6 +64,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args, where = parser.parse_args(argv), runtime.choose()
     data, most = inputs.load(args), peak(where)
     print(f"{data}\n{where.hardware}: {most / 1e9:,.0f} GFLOP/s in {where.precision}")
+    other = "for a second copy" if args.no_compile else "with the backbone under torch.compile"
     sized = {"image_size": args.image_size, "calibrate": False}
     for method in ("att-netvlad", "lrbp"):
         model = companion.fit(data, method, recipe="paper", epochs=1, **sized)
@@ -76,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         rate = images / found.ours_seconds
         print(
             f"{method:<12} {rate:8.2f} images/s, {rate * operations(ours) / most:4.0%} of the peak;"
-            f" {images / found.baseline_seconds:.2f} with the backbone under torch.compile",
+            f" {images / found.baseline_seconds:.2f} {other}",
             flush=True,
         )
 

@@ -15,20 +15,17 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 from torch.nn import functional as F
 
-from companion.datasets.decoding import decode
-from companion.datasets.images import digests, each
+from companion.datasets.images import THUMBNAIL, digests, each, thumbnail
 from companion.system.cache import cache_dir
 from companion.system.errors import InputError
 from companion.system.files import atomic, fingerprint
 from companion.system.progress import progress
 
 VERSION = 1  # raise it with any change to what counts as a copy
-SIDE = 64  # of a thumbnail
 NEAR, ROUGHLY, ALIKE = 0.5, 0.27, 0.32  # what a pair needs: in its looks, at half size, and in full
 NEIGHBOURS = 2  # tried for each image and each kind of look
 BLOCK = 1024  # the most images among which every pair gets a look
@@ -39,9 +36,8 @@ NUDGES = torch.tensor([*product((-0.025, 0, 0.025), repeat=2)])
 def _thumbnails(paths: Sequence[str]) -> Tensor:
     def one(path: str) -> NDArray[np.uint8]:
         with suppress(InputError):  # a blank matches nothing, and `fit` lists every such file
-            image = decode(path, draft=2 * SIDE).convert("L")
-            return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.HAMMING))
-        return np.zeros((SIDE, SIDE), np.uint8)
+            return thumbnail(path)
+        return np.zeros((THUMBNAIL, THUMBNAIL), np.uint8)
 
     return torch.from_numpy(np.stack(each(one, paths, "Thumbnails")))
 
@@ -102,7 +98,7 @@ def _looks(images: Tensor) -> Tensor:
     for some in images.split(BLOCK):
         spectra, cycles = _spectra(F.avg_pool2d(some.float(), 2), 2, 7)
         grain = (spectra.abs() * cycles**1.5)[:, cycles > 0].sqrt()
-        looks = F.avg_pool2d(some.float(), SIDE // 8).flatten(1), grain
+        looks = F.avg_pool2d(some.float(), THUMBNAIL // 8).flatten(1), grain
         centred = (F.pad(x - x.mean(1, keepdim=True), (0, 80 - x.shape[1])) for x in looks)
         found.append(F.normalize(torch.stack([*centred]), dim=-1))
     return torch.cat(found, 1)

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from PIL import Image
 
 from companion.datasets.decoding import Source, blaming, decode, in_srgb
 from companion.system.errors import InputError, listing
+from companion.system.files import stamp
 from companion.system.progress import progress
 
 DRAFT = 448  # the fewest pixels a side to which a JPEG is reduced as it is decoded
+THUMBNAIL = 64  # pixels a side
 type Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels of the upright image, counted from 0."""
 
@@ -61,9 +64,25 @@ def read_image(path: str | Path) -> Image.Image:
     return in_srgb(decode(path))
 
 
+@lru_cache(maxsize=4096)
+def _thumbnail(path: str | Path, _stamp: tuple) -> NDArray[np.uint8]:
+    image = decode(path, draft=2 * THUMBNAIL).convert("L")
+    return np.asarray(image.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.HAMMING))
+
+
+def thumbnail(path: str | Path) -> NDArray[np.uint8]:
+    """A small grey square. Recent ones are remembered, since even a draft reads every byte."""
+    with blaming(path):
+        state = stamp(Path(path))
+    return _thumbnail(path, state)
+
+
 def check_image(path: Source) -> None:
-    """Refuse a file that won't decode. A draft reads every byte of a JPEG, and computes little."""
-    decode(path, draft=1)
+    """Refuse an image that won't decode."""
+    if isinstance(path, Image.Image):
+        decode(path)
+    else:
+        thumbnail(path)
 
 
 def window(size: tuple[int, int], crop: Box | None, resize: str) -> Box:

@@ -1,7 +1,8 @@
 """Soft assignment to a codebook: NetVLAD and NetBoW (Nakka & Salzmann 2018, Secs. 3.1, 3.3).
 
-NetVLAD runs in at least float32, even under autocast: a residual is a small difference of large
-sums, and bfloat16 moves the result by 8% on VGG's descriptors. It moves NetBoW's by 0.3%.
+NetVLAD's forward pass runs in at least float32, even under autocast: a residual is a small
+difference of large sums, and bfloat16 moves the result by 5% or more on VGG's descriptors. Its
+backward products follow autocast, as NetBoW does, whose result moves by 0.3%.
 """
 
 from typing import Any
@@ -109,9 +110,11 @@ class NetVLAD(_Codewords):
 
     def residuals(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """The blocks vₖ before either normalisation: [B, K, D], in at least float32."""
-        x = widen(as_descriptors(x, self.dim))
-        slopes, offsets = self.slopes.to(x.dtype), self.offsets.to(x.dtype)
-        sums, mass = _AssignedSums.run(x, as_weights(weights, x), slopes, offsets)
+        x = as_descriptors(x, self.dim)
+        weights = as_weights(weights, x)
+        sums, mass = _AssignedSums.run(
+            x, weights, self.slopes.to(weights), self.offsets.to(weights)
+        )
         return sums - mass.unsqueeze(-1) * self.codebook
 
     def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -131,17 +134,18 @@ class _AssignedSums(HandWritten):
     def forward(
         ctx: Any, x: Tensor, weights: Tensor, slopes: Tensor, offsets: Tensor
     ) -> tuple[Tensor, Tensor]:
+        kept, x = narrow(x), widen(x)
         scale = inverse_length(x)
         along = matmul(x, slopes.T).mul_(scale)
         shares = sharp_softmax(along + offsets)
-        ctx.save_for_backward(x, weights, slopes, scale, along, shares)
+        ctx.save_for_backward(kept, weights, slopes, scale, along, shares)
         return matmul((shares * (weights * scale)).mT, x), matmul(weights.mT, shares).squeeze(1)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_sums: Tensor, d_mass: Tensor) -> tuple[Tensor | None, ...]:
         x, weights, slopes, scale, along, shares = ctx.saved_tensors
-        pull = matmul(x, d_sums.mT).mul_(scale)
+        pull = widen(matmul(x, d_sums.mT)).mul_(scale)
         d_weighted = pull + d_mass.unsqueeze(1)
         d_weights = (shares * d_weighted).sum(-1, keepdim=True)
         weighted = shares * weights
@@ -152,7 +156,7 @@ class _AssignedSums(HandWritten):
             radial = (weighted * pull).addcmul_(d_logits, along).sum(-1, keepdim=True)
             left = torch.cat([weighted, d_logits], dim=-1).mul_(scale)
             right = torch.cat([d_sums, slopes.expand_as(d_sums)], dim=1)
-            d_x = matmul(left, right).addcmul_(x, -radial * scale * scale)
+            d_x = matmul(left.to(x), right).addcmul_(x, (-radial * scale * scale).to(x))
         if ctx.needs_input_grad[2]:
-            d_slopes = matmul((d_logits * scale).mT, x).sum(0)
+            d_slopes = widen(matmul((d_logits * scale).to(x).mT, x)).sum(0)
         return d_x, d_weights, d_slopes, d_logits.sum((0, 1))

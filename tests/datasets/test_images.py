@@ -82,6 +82,14 @@ def test_transparency_shows_white(tmp_path, mode, colour, options, shown):
     assert read_image(tmp_path / "a.png").getpixel((0, 0)) == shown
 
 
+def test_a_file_that_was_checked_and_then_damaged_is_refused(tmp_path):
+    NOISE.save(path := tmp_path / "noise.jpg")
+    check_image(path)
+    path.write_bytes(path.read_bytes()[:-900])
+    with pytest.raises(InputError, match="truncated"):
+        check_image(path)
+
+
 def test_one_error_lists_every_unreadable_file(tmp_path, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     cut = [tmp_path / f"cut.{kind}" for kind in ("jpg", "png", "webp", "tif", "bmp", "gif", "heic")]

@@ -144,6 +144,17 @@ def test_bfloat16_is_close_to_float64(name, grid, device):
     assert (mixed - exact).norm() < 0.03 * exact.norm()
 
 
+@pytest.mark.parametrize("name", ["netvlad", "sharp-netvlad"])
+def test_netvlad_under_autocast_keeps_its_result_and_nearly_its_gradients(name):
+    layer, x, w = build(name, (12, 12))
+    leaves = x.requires_grad_(), w.requires_grad_(), *layer.parameters()
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = layer(x, w)
+    assert_close(mixed, exact := layer(x, w))
+    for found, expected in zip(gradients(mixed, leaves), gradients(exact, leaves), strict=True):
+        assert (found - expected).norm() < 0.05 * expected.norm()
+
+
 @every_graph
 def test_export_takes_any_batch(name, grid):
     layer, x, _ = build(name, grid, batch=3)
