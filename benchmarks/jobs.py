@@ -113,7 +113,8 @@ def cold_fit(data: Dataset, plain: Plain, precision: str | None) -> Comparison:
         print(f"  accuracy {found:.1%} against {expected:.1%}")
         return found >= expected - 2 / len(data.test) - 0.01
 
-    return plain.compare("Images to a bilinear head", ours, baseline, agree=reaches, target=3)
+    goal = 3 if runtime.choose(precision=precision).dtype == torch.float32 else 5
+    return plain.compare("Images to a bilinear head", ours, baseline, agree=reaches, target=goal)
 
 
 def epoch(data: Dataset, plain: Plain, precision: str | None, tune: str) -> Comparison:

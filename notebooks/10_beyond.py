@@ -365,14 +365,16 @@ for n in range(12):
 # such meaning, and its entries lie on both sides of zero, where a root enlarges noise most. So
 # after the matrix root we leave it out (`signed_root=False`). We call the sum of these choices
 # `auto`. On a CNN, which has no token, it does without the options that use one.
-# The second look and the choice by leave-one-out are options that it leaves off.
+# The second look and the choice by leave-one-out are options that it leaves off. These backbones
+# find the specimens easy, so ten of each class will do, for training and for testing.
 
 # %%
+data = study.data.subset(per_class=10) if study.data.protocol.synthetic else study.data
 modern, rooted = [], {}
 for name in backbones:
     rooted[name] = {"backbone": name, "image_size": study.settings.image_size or 224, **own}
-    modern.append(study.run("probe", **rooted[name]))
-    modern.append(study.run("auto", reduce=width, **rooted[name]))
+    modern.append(study.run("probe", data, **rooted[name]))
+    modern.append(study.run("auto", data, reduce=width, **rooted[name]))
 
 # %% [markdown]
 # ## A small head, chosen honestly
@@ -387,7 +389,7 @@ for name in backbones:
 # training images, and score the real test set once.
 
 # %%
-validation, tried = study.data.validation(), []
+validation, tried = data.validation(), []
 for m in small_widths:
     model = study.fit("auto", validation, reduce=m, **rooted[backbones[0]])
     tried.append(
@@ -398,7 +400,7 @@ study.keep(tried, "10_small_heads")
 
 light = tried[tried["megabytes"] <= max(megabytes, tried["megabytes"].min())]
 choice = int(light.loc[light["held_out"].idxmax(), "reduce"])
-modern.append(study.run("auto", reduce=choice, **rooted[backbones[0]]))
+modern.append(study.run("auto", data, reduce=choice, **rooted[backbones[0]]))
 print(f"Chosen on {len(validation.test)} held-out training images: reduce={choice}.")
 if tried["megabytes"].min() > megabytes:
     print(f"No candidate is under {megabytes:g} MB for this many classes, so that is the smallest.")

@@ -125,7 +125,7 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def pays(x: Tensor, weight: Tensor) -> bool:
-    """Whether `convolve` is the faster. Only AVX2 has been timed, so no other CPU takes it."""
+    """Whether `convolve` is the faster. It is with AVX2; with AVX-512 it loses at every size."""
     if torch.compiler.is_compiling() or transformed():  # a graph keeps the plain operator
         return False
     single = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
