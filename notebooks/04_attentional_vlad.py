@@ -365,6 +365,19 @@ assert_close(normalise(muted)[present], normalise(blocks)[present])
 # birds and ladybirds in different cells, so there is little left to choose within one. BoW and
 # average pooling have no such step, and there the weights should count for more.
 #
+# We can test that by taking the step away. This recorded table has VLAD at its k-means start under
+# an SVM, on 500 held-out training images of CUB-50 at 224 px, as the mean of three seeds. Each
+# block is scaled to unit length, to the root of its length, or not at all.
+
+# %%
+causes = records.recorded("04_causes")["CUB-50"]
+(100 * causes.pivot_table("accuracy", "weights", "blocks")[["unit", "root", "none"]]).round(1)
+
+# %% [markdown]
+# Trained attention adds 3.7 points to blocks that are left alone, and nothing to blocks of unit
+# length. It seems to mend the same fault as the normalisation does, and less well. Both controls,
+# untrained attention and plain descriptor length, lead it in every column, by 1 to 5 points.
+#
 # ## Does it help? Tables 1 and 5
 #
 # The paper's Table 1 compares attentional NetVLAD and NetBoW with their plain forms, with attention

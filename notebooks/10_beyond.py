@@ -410,8 +410,9 @@ book.in_percent(tried.set_index("reduce"), "held_out")
 study.show(standings.over_the_probe(comparisons.gains(pd.DataFrame(modern)), live), "10_modern")
 
 # %% [markdown]
-# Pooling lifts ConvNeXt well above its mean descriptor. DINOv2's token is nearly perfect on the
-# specimens, which leaves nothing to gain, and the pooling costs a little.
+# Pooling lifts ConvNeXt well above its mean descriptor. DINOv2's token alone is the best of all on
+# the specimens, and adding the pooling to it costs a few points. The small head was chosen on so
+# few images that a single one decided it.
 #
 # ## What `auto` stands for
 #

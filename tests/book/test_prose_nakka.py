@@ -45,7 +45,17 @@ def printed(method):
     return 100 * rows.set_index("method")["value"][method]
 
 
+def weighted(weights, blocks):
+    table = records.recorded("04_causes")["CUB-50"]
+    return 100 * table.groupby(["weights", "blocks"])["accuracy"].mean()[weights, blocks]
+
+
 PHRASES = [
+    (
+        4,
+        "adds {:.1f} points to blocks",
+        [weighted("trained attention", "none") - weighted("uniform", "none")],
+    ),
     (1, "on cars by {:.1%} to {:.1%}", [accuracy(CARS, m) for m in ("gap", "fc")]),
     (1, "leads `gap` by {:.1%} to {:.1%}", [accuracy(BIRDS, m) for m in ("fc-conv", "gap")]),
     (
