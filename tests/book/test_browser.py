@@ -95,7 +95,8 @@ study = book.Study(book.read_parameters(globals()))
 # %%
 progress.PATIENCE = -1
 for step in progress.progress(range(2), "Waiting"):
-    while step and not os.path.exists("go on"):
+    # After an error above, the kernel may still run this cell, and must not wait in it then.
+    while step and "study" in globals() and not os.path.exists("go on"):
         time.sleep(0.1)
 display(ipywidgets.IntProgress())
 book.slider(lambda n: plt.figure(figsize=(n, 1)), "n", None, n=book.Axis("size", sizes, 1))
