@@ -131,14 +131,14 @@ def attentional_vlad(x: Tensor) -> Case:
     return Case(ours, baseline, [*layer.parameters(), *attention.parameters()])
 
 
-# name: (builder, target on VGG-16 features, whether the method reads them after the ReLU)
+# name: (builder, targets on VGG-16 features in float32 and in half, whether it reads after ReLU)
 LAYERS = {
-    "sketch": (sketch, 30, True),
-    "maclaurin": (maclaurin, 3, True),
-    "bilinear": (bilinear, 2, True),
-    "lrbp": (lrbp, 4, True),
-    "netvlad": (netvlad, 1.7, False),
-    "att-netvlad": (attentional_vlad, 2, False),
+    "sketch": (sketch, (30, 30), True),
+    "maclaurin": (maclaurin, (3, 3), True),
+    "bilinear": (bilinear, (2, 2), True),
+    "lrbp": (lrbp, (4, 4), True),
+    "netvlad": (netvlad, (1.7, 2), False),
+    "att-netvlad": (attentional_vlad, (2, 2), False),
 }
 
 
@@ -185,28 +185,26 @@ def product_share(job: Callable[[], Tensor]) -> float:
 
 
 def cases(
-    features: Tensor, only: Sequence[str], frozen: bool
+    features: Tensor, only: Sequence[str], frozen: bool, half: bool
 ) -> Iterator[tuple[str, Case, Tensor, float | None]]:
     """Each layer at each shape, as (name, case, x, target). `frozen` spares x's gradient."""
     torch.manual_seed(0)
     wide, long = torch.randn(BATCH, 196, 2048), torch.randn(2, 3136, 384)
     for name in only:
-        build, goal, rectified = LAYERS[name]
+        build, goals, rectified = LAYERS[name]
         for source in (features, features[:1], wide, long):
             x = (source.relu() if rectified else source.clone()).to(features.device)
-            case, target = build(x), None if frozen else goal if source is features else 1
+            case, target = build(x), None if frozen else goals[half] if source is features else 1
             x.requires_grad_(not frozen)
             yield f"{name} {' × '.join(map(str, x.shape))}", case, x, target
 
 
 def measure(name: str, case: Case, x: Tensor, target: float | None, where: Runtime) -> str:
-    """Half precision can spoil a plain form, so both sides are held to its result in float32."""
+    """Half precision can spoil a plain form, so ours is held to that form's result in float32."""
     with torch.no_grad():
         exact = case.baseline(x)
     sides = [step(side, x, case.parameters, where) for side in (case.ours, case.baseline)]
     half = where.dtype != torch.float32
-    if half and target == LAYERS["netvlad"][1]:  # its lower goal is for float32 alone
-        target = 2
     found = compare(
         name,
         *sides,
@@ -215,9 +213,13 @@ def measure(name: str, case: Case, x: Tensor, target: float | None, where: Runti
         target=target,
         device=str(where.device),
     )
-    limit = f"  {product_share(sides[0]):.0%} in products" if x.is_cpu else ""
-    ours, plain = ((side() - exact).norm() / exact.norm() for side in sides)
-    return f"{found}{limit}" + f"  off by {ours:.1%} against {plain:.1%}" * half
+    row = str(found)
+    if x.is_cpu:
+        row += f"  {product_share(sides[0]):.0%} in products"
+    if half:
+        ours, plain = ((side() - exact).norm() / exact.norm() for side in sides)
+        row += f"  off by {ours:.1%} against {plain:.1%}"
+    return row
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -229,7 +231,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="float32")
     args = parser.parse_args(argv)
     where = choose(args.device, args.precision)
-    for case in cases(vgg_features(args.images).to(where.device), args.only, args.frozen):
+    features = vgg_features(args.images).to(where.device)
+    for case in cases(features, args.only, args.frozen, where.dtype != torch.float32):
         print(measure(*case, where), flush=True)
 
 

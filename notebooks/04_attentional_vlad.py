@@ -370,8 +370,8 @@ assert_close(normalise(muted)[present], normalise(blocks)[present])
 # block is scaled to unit length, to the root of its length, or not at all.
 
 # %%
-causes = records.recorded("04_causes")["CUB-50"]
-(100 * causes.pivot_table("accuracy", "weights", "blocks")[["unit", "root", "none"]]).round(1)
+causes = records.recorded("04_causes")["CUB-50"].pivot_table("accuracy", "weights", "blocks")
+book.in_percent(causes[["unit", "root", "none"]], *causes.columns)
 
 # %% [markdown]
 # Trained attention adds 3.7 points to blocks that are left alone, and nothing to blocks of unit
