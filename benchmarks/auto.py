@@ -1,4 +1,4 @@
-"""`auto` with two looks at 224 px, against its one look and mirror at 336, on a cold cache."""
+"""`auto` with its second look, against an image and its mirror at 336 px, on a cold cache."""
 
 import os
 import tempfile
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             tempfile.TemporaryDirectory() as cold,
             mock.patch.dict(os.environ, COMPANION_CACHE=cold),
         ):
-            models[twice] = companion.fit(data, second_look=twice, svm_c=None if twice else 10)
+            models[twice] = companion.fit(data, second_look=twice)
         return models[twice].history["accuracy"].iloc[-1]
 
     def predict(twice: bool) -> float:

@@ -40,7 +40,6 @@ megabytes = 1.0  # the most that a small head may weigh
 import matplotlib.pyplot as plt
 import pandas as pd
 import torch
-from torch.nn import functional as F
 from torch.testing import assert_close
 
 from companion import book, nn
@@ -256,13 +255,14 @@ assert_close(nn.token_attention(x, q[None], beta)[0], likeness / likeness.sum())
 #
 # Weights can only favour descriptors that exist. If the bird fills a tenth of the picture, a few
 # patches cover its head, and no weighting brings back the ring around its eye. So apply Nakka and
-# Salzmann's idea to the *pixels*: look once, find the subject, and spend a second pass on that
-# region alone, cut from a copy of the image with twice the detail.
+# Salzmann's idea to the *pixels*: glance at a small copy of the image, find the subject, and spend
+# the real pass on that region alone, cut from a copy with twice the detail.
 #
 # In a transformer's last block the class token attends to the patches, which gives a map $g$ for
 # free. Subtract its median and drop what is negative, so that an even background counts for
 # nothing. Read what is left as a distribution over positions, with mean $\mu$ and standard
-# deviation $s$ on each axis. The region is $\mu \pm 2 s$, moved back inside the view if need be.
+# deviation $s$ on each axis. The region is $\mu \pm 2 s$, moved back inside the view if need be. A
+# subject that fills over half of the view gains little from a crop, and is seen whole.
 
 
 # %%
@@ -273,6 +273,8 @@ def region(gaze):  # [side, side] -> the centre and the half-sides, as (x, y) fr
     centre = margins @ places
     spread = (margins * (places - centre[:, None]).square()).sum(1).sqrt()
     half = (second_look.SPREAD * spread).clamp(second_look.SMALLEST, 1)
+    if half.prod() > second_look.LARGEST:
+        half = torch.ones(2)
     return torch.stack([centre.clamp(half - 1, 1 - half), half])
 
 
@@ -281,8 +283,7 @@ twice = study.fit("auto", study.data.subset(2, 2), second_look=True, **sized)
 vit, rows = twice.backbone, study.data.test.groupby("target").head(1).head(5)
 views = [read_view(row.path, row.crop, vit.size, twice.spec.resize) for row in rows.itertuples()]
 pixels = torch.cat([as_pixels(twice, view) for view in views])
-tokens = vit.body(F.avg_pool2d(pixels, 2))  # the first look, at half the detail
-gazes = second_look.token_gaze(vit.block[0], tokens, vit.prefix).cpu()
+gazes = vit.glance(pixels).cpu()
 regions = torch.stack([region(torch.from_numpy(gaze)) for gaze in as_map(gazes)])
 assert_close(regions, second_look.region(gazes), atol=1e-4, rtol=0)
 
@@ -294,7 +295,7 @@ crops = [
     for boxes in (corners, middles)
     for view, box in zip(views, boxes, strict=True)
 ]
-titles = [name for name in ("first look", "second look", "control: the middle") for _ in views]
+titles = [name for name in ("glance", "second look", "control: the middle") for _ in views]
 figure = plots.gallery(views + crops, titles, [*as_map(gazes), *[None] * len(crops)], len(views))
 for ax, box in zip(figure.axes, corners.tolist(), strict=False):
     plots.outline(ax, box)
@@ -302,11 +303,19 @@ study.show(figure, "10_second_look")
 
 # %% [markdown]
 # The token finds the bird with no label to guide it, and the second look holds it whole, where a
-# crop of the same size from the middle can cut off its head. With `second_look=True` the package
-# mirrors that region, and averages the two looks' pooled vectors, as other methods average an image
-# and its mirror. Two looks at 224 px cost less than one at 336. If the subject already fills the
-# picture, the region is nearly all of it, and the second look is just the mirror image.
+# crop of the same size from the middle can cut off its head. The glance has a quarter of the
+# patches, so both looks together cost far less than an image and its mirror.
 #
+# The second look has a map $g$ of its own, and that makes better pooling weights than the cosines
+# do: it is what the network itself chose to read. With `second_look=True` the backbone scales each
+# patch by $\sqrt{N g_i}$, for $g$ that sums to one. By this chapter's first equation, the plain
+# Gram matrix of what it returns is then the weighted one.
+
+# %%
+weighed = second_look.weigh(x, w)
+assert_close(nn.gram(weighed)[0], G)
+
+# %% [markdown]
 # ### Squares in place of the hinge
 #
 # [Chapter 5](05_bilinear_svm.ipynb)'s SVMs are trained one class at a time and then compared, yet
@@ -364,9 +373,9 @@ for n in range(12):
 # root was made for rectified channels, each of which detects something. A principal axis has no
 # such meaning, and its entries lie on both sides of zero, where a root enlarges noise most. So
 # after the matrix root we leave it out (`signed_root=False`). We call the sum of these choices
-# `auto`. On a CNN, which has no token, it does without the options that use one.
-# The second look and the choice by leave-one-out are options that it leaves off. These backbones
-# find the specimens easy, so ten of each class will do, for training and for testing.
+# `auto`. On DINOv2 it takes the second look. On a CNN, which has no token, it does without the
+# options that use one. These backbones find the specimens easy, so ten of each class will do, for
+# training and for testing.
 
 # %%
 data = study.data.subset(per_class=10) if study.data.protocol.synthetic else study.data

@@ -10,10 +10,10 @@ import companion
 from companion.datasets import Dataset
 from studies.running import Row, scored, study
 
-PROBE = {"backbone": "dinov2", "image_size": 336}
+PROBE = {"backbone": "dinov2", "image_size": 336, "resize": "squash"}
 MODELS = {
     "auto": ("auto", {}),
-    "auto, two looks": ("auto", {"second_look": True, "svm_c": None}),
+    "auto, second_look=False": ("auto", {"second_look": False, "resize": "squash"}),
     "probe": ("probe", PROBE),
     "probe, svm_loss=squares": ("probe", PROBE | {"svm_loss": "squares"}),
 }

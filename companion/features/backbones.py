@@ -114,6 +114,13 @@ def _usable(net: nn.Module, size: int) -> int:
     return max(patch, size - size % patch)
 
 
+def _stem(body: Any, size: int) -> Any:
+    """What a ViT does before its first block, for images of another size."""
+    stem = copy.deepcopy(body, {id(body.net.blocks): nn.Sequential()})
+    stem.net.set_input_size(img_size=(size, size))
+    return stem
+
+
 class _Fc6(nn.Conv2d):
     """On one window this is a matrix product. A convolution would first rearrange its 400 MB."""
 
@@ -242,6 +249,10 @@ class Backbone(nn.Module):
         self.second_look = second_look and self.can_look_twice
         self.look = _usable(net, size)
         self.size = self.look * (1 + self.second_look)
+        self.flips = (0,) if self.second_look else (0, 1)
+        self.stem: Any = (
+            _stem(self.body, _usable(net, self.look // 2)) if self.second_look else None
+        )
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.hidden_shape, self.locations, self.dim = self._shapes()
 
@@ -284,18 +295,19 @@ class Backbone(nn.Module):
             return x.movedim(1, -1).flatten(1, 2), None
         return x[:, self.prefix :], x[:, 0] if self.has_token else None
 
-    def glance(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The trunk's output for the first of two looks, and the region for the second."""
-        tokens = self.body(nn.functional.avg_pool2d(pixels.float(), 2))
-        gaze = looks.token_gaze(self.block.get_submodule("0"), tokens, self.prefix)
-        return self.block(tokens), looks.region(gaze)
+    def glance(self, pixels: Tensor) -> Tensor:
+        """The class token's attention [B, N] in a first look, with a quarter of the patches."""
+        small = looks.shrink(pixels, self.stem.net.patch_embed.img_size[0])
+        tokens = self.body.get_submodule("net.blocks")(self.stem(small))
+        return looks.token_gaze(self.block.get_submodule("0"), tokens, self.prefix)
 
     def views(self, pixels: Tensor, flips: Sequence[int]) -> list[Tensor]:
-        """The trunk's output for the image (0) and its mirror (1), which may be a second look."""
+        """The trunk's output for the image (0) and its mirror (1), or for the second look alone."""
         if not self.second_look:
             return [self.trunk(pixels.flip(-1) if flip else pixels) for flip in flips]
-        first, box = self.glance(pixels)
-        return [self.trunk(looks.enlarge(pixels, box)) if flip else first for flip in flips]
+        tokens = self.body(looks.enlarge(pixels, looks.region(self.glance(pixels)), self.look))
+        gaze = looks.token_gaze(self.block.get_submodule("0"), tokens, self.prefix)
+        return [looks.weigh(self.block(tokens), gaze)]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.tail(*self.views(pixels, [0]))

@@ -30,7 +30,6 @@ from companion.system.progress import progress
 from companion.system.runtime import Runtime
 
 VERSION = 3  # raise it with any change to decoding, resizing or the files' layout
-FLIPS = (0, 1)
 type Rows = NDArray[np.intp]
 
 
@@ -45,12 +44,16 @@ def chunks(rows: Rows, size: int) -> list[Rows]:
 
 
 class Features:
-    """What `backbone.trunk` makes of each row of `table`, plain (flip 0) and mirrored (flip 1)."""
+    """What `backbone.trunk` makes of each row of `table`, plain (flip 0) and mirrored (flip 1).
+
+    A backbone that takes a second look has no mirror, and `read` gives that look for either flip.
+    """
 
     def __init__(
         self, backbone: Backbone, runtime: Runtime, resize: str, table: pd.DataFrame
     ) -> None:
         self.backbone, self.runtime, self.resize = backbone, runtime, resize
+        self.flips = backbone.flips
         self.paths, self.crops = list(table["path"]), list(table["crop"])
         self.contents = digests(self.paths)
         self.names = [
@@ -73,7 +76,10 @@ class Features:
         """A name for the trunk's weights and the way it is run. Checkpoints are named after it."""
         backbone, runtime = self.backbone, self.runtime
         facts = 1, backbone.name, backbone.cut, backbone.size, self.resize, runtime.precision
-        weights, looks = weight_bytes(backbone.halves()[0]), [backbone.look] * backbone.second_look
+        weights, looks = (
+            weight_bytes(backbone.halves()[0]),
+            ["glance", backbone.look] * backbone.second_look,
+        )
         return self.prefix + fingerprint(*facts, runtime.device.type, *looks, *weights)
 
     @cached_property
@@ -125,13 +131,17 @@ class Features:
     def missing(self, rows: Rows | None = None) -> Rows:
         """The rows that are not in the cache yet, with one row for identical images."""
         distinct = {self.names[row]: row for row in (range(len(self)) if rows is None else rows)}
-        return np.array([r for r in distinct.values() if not self._has(r, FLIPS)], dtype=np.intp)
+        return np.array(
+            [r for r in distinct.values() if not self._has(r, self.flips)], dtype=np.intp
+        )
 
     def check(self, room: bool = False) -> Features:
         """Refuse any image that won't decode and, with `room`, a disk that can't hold them all."""
         missing = self.missing()
         if room and len(missing):
-            require_disk(self.folder, len(missing) * len(FLIPS) * self.nbytes, "the feature cache")
+            require_disk(
+                self.folder, len(missing) * len(self.flips) * self.nbytes, "the feature cache"
+            )
         each(check_image, [self.paths[row] for row in missing], "Checking images")
         return self
 
@@ -150,8 +160,10 @@ class Features:
         batches = chunks(rows, self.batch)
         for batch, pixels in zip(progress(batches, "Features"), self._pixels(batches), strict=True):
             # Another notebook may have got there first.
-            todo = [i for i, row in enumerate(batch) if not self._has(row, FLIPS)]
-            flips = [flip for flip in FLIPS if not all(self._has(row, [flip]) for row in batch)]
+            todo = [i for i, row in enumerate(batch) if not self._has(row, self.flips)]
+            flips = [
+                flip for flip in self.flips if not all(self._has(row, [flip]) for row in batch)
+            ]
             for flip, hidden in zip(
                 flips, self._compute(pixels[todo], flips) if todo else (), strict=False
             ):
@@ -164,14 +176,16 @@ class Features:
 
     def hold(self, rows: Rows) -> None:
         """Keep these cached rows on the GPU, if they fit, to be read from there from now on."""
-        if (self.slots[rows] >= 0).all() or not self.runtime.can_hold(2 * len(rows) * self.nbytes):
+        views = len(self.flips)
+        fits = self.runtime.can_hold(views * len(rows) * self.nbytes)
+        if (self.slots[rows] >= 0).all() or not fits:
             return
-        shape = len(FLIPS) * len(rows), self.nbytes // self.dtype.itemsize
+        shape = views * len(rows), self.nbytes // self.dtype.itemsize
         self.held = torch.empty(shape, dtype=self.dtype, device=self.runtime.device)
         for slots in chunks(np.arange(len(self.held)), max(1, 2**24 // self.nbytes)):
-            self.held[slots[0] : slots[-1] + 1] = self._load(rows[slots // 2], slots % 2)
+            self.held[slots[0] : slots[-1] + 1] = self._load(rows[slots // views], slots % views)
         self.slots[:] = -1
-        self.slots[rows] = 2 * np.arange(len(rows))
+        self.slots[rows] = views * np.arange(len(rows))
 
     def _load(self, rows: Rows, flips: Sequence[int] | NDArray) -> Tensor:
         raw = torch.empty(len(rows), self.nbytes, dtype=torch.uint8)
@@ -191,6 +205,7 @@ class Features:
 
     def read(self, rows: Rows, flips: Sequence[int] | NDArray) -> Tensor:
         """A batch from the cache, with one flip for each row."""
+        flips = np.asarray(flips) % len(self.flips)
         if (self.slots[rows] >= 0).all():
             hidden = self.held.index_select(0, self.runtime.send(self.slots[rows] + flips))
         else:

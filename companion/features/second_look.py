@@ -1,4 +1,4 @@
-"""A transformer's second look: where its class token attended, enlarged and mirrored.
+"""A transformer's second look: at where its class token attended in a quick first glance.
 
 A region is [B, 2, 2]: its centre and its half-sides, each as (x, y), in a view from −1 to 1.
 """
@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 SPREAD = 2.0  # a region reaches so many standard deviations of the attention from its mean
 SMALLEST = 0.3  # of the view's side
+LARGEST = 0.5  # of its area. A larger subject gains little from a crop, and would lose its edges
 
 
 def token_gaze(block: Any, tokens: Tensor, prefix: int) -> Tensor:
@@ -34,6 +35,7 @@ def region(gaze: Tensor) -> Tensor:
     centre = (margins * places).sum(-1)
     deviation = (margins * (places - centre.unsqueeze(-1)).square()).sum(-1).sqrt()
     half = (SPREAD * deviation).clamp(SMALLEST, 1.0)
+    half = torch.where(half[:, :1] * half[:, 1:] > LARGEST, 1.0, half)
     return torch.stack([centre.maximum(half - 1).minimum(1 - half), half], 1)
 
 
@@ -44,13 +46,25 @@ def _sample(images: Tensor, shift: Tensor, scale: Tensor, side: int, padding: st
     return F.grid_sample(images.float(), grid, "bilinear", padding, align_corners=False)
 
 
-def enlarge(pixels: Tensor, box: Tensor) -> Tensor:
-    """The mirror image of a region of pixels [B, 3, S, S], at half that side."""
-    scale = box[:, 1] * box.new_tensor([-1, 1])
-    return F.avg_pool2d(_sample(pixels, box[:, 0], scale, pixels.shape[-1], "border"), 2)
+def enlarge(pixels: Tensor, box: Tensor, side: int) -> Tensor:
+    """A region of pixels [B, 3, S, S] as [B, 3, side, side], for a `side` of about S / 2."""
+    return F.avg_pool2d(_sample(pixels, box[:, 0], box[:, 1], 2 * side, "border"), 2)
+
+
+def shrink(pixels: Tensor, side: int) -> Tensor:
+    """All of pixels [B, 3, S, S], for a `side` of about S / 4."""
+    whole = torch.tensor([[[0.0, 0.0], [1.0, 1.0]]], device=pixels.device)
+    return enlarge(F.avg_pool2d(pixels.float(), 2), whole.expand(pixels.shape[0], -1, -1), side)
+
+
+def weigh(tokens: Tensor, gaze: Tensor) -> Tensor:
+    """Scale the patches among tokens [B, T, D], so that `gaze` [B, N] weighs their Gram matrix."""
+    places = gaze.shape[1]
+    scales = (places * F.normalize(gaze, 1)).sqrt()
+    return tokens * F.pad(scales, (tokens.shape[1] - places, 0), value=1.0).unsqueeze(-1)
 
 
 def put_back(maps: Tensor, box: Tensor) -> Tensor:
     """Maps [B, H, H] over what `enlarge` gave, as maps [B, 2H, 2H] over the whole view."""
-    scale = box.new_tensor([-1, 1]) / box[:, 1]
+    scale = 1 / box[:, 1]
     return _sample(maps[:, None], -box[:, 0] * scale, scale, 2 * maps.shape[-1], "zeros")[:, 0]

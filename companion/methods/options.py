@@ -81,7 +81,7 @@ class Options(Checked, Mapping[str, Any]):
     backbone_rate: Positive | None = None  # in place of the recipe's
     svm_c: Positive | None = 10.0  # None: chosen for the dataset
     svm_loss: Literal["hinge", "squares"] = "hinge"
-    second_look: bool = False  # in place of the mirror image, that of the region a ViT attends to
+    second_look: bool = False  # a ViT glances, and then pools what it attended to
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

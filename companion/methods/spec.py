@@ -14,7 +14,7 @@ SETTINGS = "backbone", "image_size", "resize", "tune", "recipe", "epochs", "seed
 KONG_PENALTY, FEW_CLASSES = 1e-4, 50  # with the paper's losses, for up to so many classes
 PAPER_TUNES = {"nakka": "last-block", "kong": "all"}
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
-TWO_LOOKS = 224  # auto's size with `second_look`
+SECOND_LOOK = {"image_size": 294, "resize": "squash"}  # the glance must see all of the image
 AUTO_OPTIONS = {
     "matrix_sqrt": True,
     "signed_root": False,
@@ -88,8 +88,12 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
     defaults: dict[str, Any] = {}
     if method == "auto":
         settings, defaults = settings | AUTO, dict(AUTO_OPTIONS)
-        if checked("second_look", given.get("second_look", False), bool):
-            settings["image_size"] = TWO_LOOKS
+        asked = settings | chosen  # it was chosen on a frozen DINOv2, and no other has it unasked
+        usual = "dinov2" in str(asked["backbone"]) and asked["tune"] == "head"
+        usual &= asked["recipe"] == "default"
+        if checked("second_look", given.get("second_look", usual), bool):
+            settings |= SECOND_LOOK
+            defaults |= {"second_look": True, "token_attention": 0.0}
     elif method == "fc":
         settings["image_size"] = 224
     options = default_options(method := settings["method"])
@@ -119,7 +123,8 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
 def departures(data: Dataset, method: str = "auto", **given: Any) -> dict[str, Any]:
     """Those options in `given` that are not what the method would have taken anyway."""
     settings = {name: given.get(name) for name in SETTINGS}
-    loss = {"loss": given["loss"]} if "loss" in given else {}  # other defaults follow from it
+    leading = {k: given[k] for k in ("loss", "second_look") if k in given}  # others follow these
     plain = specify(data, method, **settings).options
-    usual = {**specify(data, method, **settings, **loss).options} | {k: plain[k] for k in loss}
+    usual = {**specify(data, method, **settings, **leading).options}
+    usual |= {k: plain[k] for k in leading}
     return {k: v for k, v in specify(data, method, **given).options.items() if v != usual[k]}

@@ -15,7 +15,7 @@ from companion.datasets.decoding import Source
 from companion.datasets.finding import gather
 from companion.datasets.images import Box, read_view
 from companion.features.backbones import evaluating
-from companion.features.second_look import put_back
+from companion.features.second_look import put_back, region
 from companion.methods.heads import AttentionHead, Head, TokenHead
 from companion.model.network import Network
 from companion.nn import NetVLAD
@@ -105,7 +105,7 @@ def _hold_scales(_layer: object, inputs: tuple[Tensor], _output: Tensor) -> Tens
 
 @torch.enable_grad()
 def _inside(model: Network, image: Image.Image, target: int) -> tuple[Tensor, Tensor]:
-    """Evidence [2, N] and activations [2, N, D] of a view and its mirror, from within the backbone.
+    """Evidence [V, N] and activations [V, N, D] of the one or two views, from within the backbone.
 
     Fully connected layers and a class token have mixed the places before the head sees them. The
     evidence is then gradient times activation, at the last layer that keeps the places apart.
@@ -134,7 +134,7 @@ def explain(
     head, table = model.head, gather(pd.DataFrame({"path": np.fromiter([path], object)}))
     target = None if label is None else class_index(model, label)
     image = read_view(table["path"][0], crop, model.backbone.size, model.spec.resize)
-    (views,) = model.features(table.assign(crop=[crop])).stream([0, 1])
+    (views,) = model.features(table.assign(crop=[crop])).stream(model.sides())
     described = model.describe(views)
     probabilities = model.probabilities(head.classify(model.pool(described))[0])
     target = int(probabilities.argmax()) if target is None else target
@@ -146,14 +146,13 @@ def explain(
         x = described[0][0].float()
     weights = head.attend(x)[1]
     maps = {} if weights is None else {"attention": as_map(weights[0])}
-    (plain, mirrored), region = as_map(raised), None
+    plain, *mirrored = as_map(raised)
+    maps["evidence"] = np.maximum(np.mean([plain, *(one[:, ::-1] for one in mirrored)], 0), 0)
+    maps["magnitude"], edges = as_map(magnitude(model, x)[0]), None
     if model.backbone.second_look:
         with model.running():
-            box = model.backbone.glance(as_pixels(model, image))[1].cpu()
-        plain = plain.repeat(2, 0).repeat(2, 1)
-        mirrored = put_back(torch.from_numpy(mirrored)[None], box)[0].numpy()[:, ::-1]
+            box = region(model.backbone.glance(as_pixels(model, image))).cpu()
+        maps = {k: put_back(torch.from_numpy(v)[None], box)[0].numpy() for k, v in maps.items()}
         centre, half = box[0]
-        region = tuple(((torch.cat([centre - half, centre + half]) + 1) / 2).tolist())
-    maps["evidence"] = np.maximum((plain + mirrored[:, ::-1]) / 2, 0)
-    maps["magnitude"] = as_map(magnitude(model, x)[0])
-    return Explanation(image, model.classes[target], probabilities[target].item(), maps, region)
+        edges = tuple(((torch.cat([centre - half, centre + half]) + 1) / 2).tolist())
+    return Explanation(image, model.classes[target], probabilities[target].item(), maps, edges)

@@ -41,17 +41,11 @@ class Network(nn.Module):
         self.requires_grad_(False).eval().to(runtime.device)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        views = self.backbone.views(pixels, self.sides(flip=False))
-        vector = self._mean([self.backbone.tail(hidden) for hidden in views])
-        return self.head.classify(vector) / self.head.temperature
+        return self.head(*self.backbone(pixels)) / self.head.temperature
 
-    def sides(self, flip: bool = True) -> list[int]:
-        """The views that an answer averages. A second look stands in for the mirror, and stays."""
-        return [0, 1] if flip or self.backbone.second_look else [0]
-
-    def _mean(self, described: Described) -> Tensor:
-        first, *others = (self.head.trace(x, token)[0] for x, token in described)
-        return first.lerp(others[0], 0.5) if others else first
+    def sides(self, flip: bool = True) -> tuple[int, ...]:
+        """The views that an answer averages."""
+        return self.backbone.flips if flip else (0,)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -85,7 +79,8 @@ class Network(nn.Module):
     def pool(self, described: Described) -> Tensor:
         """The mean pooled vector [B, F] of the one or two views that `describe` gave."""
         with self.running():
-            return self._mean(described)
+            first, *others = (self.head.trace(x, token)[0] for x, token in described)
+            return first.lerp(others[0], 0.5) if others else first
 
     def summarize(self, described: Described) -> Tensor:
         """What an image shows, whatever the classes: the class token, or the mean descriptor."""

@@ -24,7 +24,7 @@ CASES = [(name, {}) for name in method_names() if not name.startswith("fc")]
 CASES += [(name, {"tune": "last-block"}) for name in ("attention", "att-netvlad", "bilinear")]
 CASES += [(name, {"recipe": "paper"}) for name in ("att-netvlad", "lrbp")]
 CASES += [("fc", {"backbone": "vgg16", "image_size": 64, "reduce": None})]
-CASES += [("auto", {"backbone": "dinov2", "image_size": 56, "second_look": True, "svm_c": None})]
+CASES += [("auto", {"backbone": "dinov2", "image_size": 56, "svm_c": None})]
 
 
 @pytest.fixture

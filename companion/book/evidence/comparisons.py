@@ -59,12 +59,15 @@ def gains(table: pd.DataFrame) -> pd.DataFrame:
     """
     short, found = {name: key for key, name in BACKBONES.items()}, []
     table = table[(table["tune"] == "head") & table["flip"] & (table["seed"] == 0)]
-    # Two looks cost about as much as one at a larger size, so they face the largest probe.
+    # A second look has a view of its own, so it faces the probe that has the largest.
     twice = table.reindex(columns=["second_look"])["second_look"].eq(True)
-    largest = table[table["method"] == "probe"].groupby("backbone")["image_size"].max()
-    size = table["image_size"].mask(twice, table["backbone"].map(largest))
-    looks = table["image_size"].map(", {:g} px".format).where(size > table["image_size"])
-    table = table.assign(image_size=size, name=table["name"] + looks.fillna(""))
+    largest = table[table["method"] == "probe"].sort_values("image_size").groupby("backbone").last()
+    size, resize = (
+        table[name].mask(twice, table["backbone"].map(largest[name]))
+        for name in ("image_size", "resize")
+    )
+    looks = table["image_size"].map(", {:g} px".format).where(size != table["image_size"])
+    table = table.assign(image_size=size, resize=resize, name=table["name"] + looks.fillna(""))
     keys = ["backbone", "image_size", "dataset", "boxes", "resize", "train", "test"]
     for (backbone, side, *_), rows in table.groupby(keys, sort=False):
         probes = rows[rows["method"] == "probe"].sort_values("accuracy", kind="stable")
