@@ -303,8 +303,9 @@ study.show(figure, "10_second_look")
 
 # %% [markdown]
 # The token finds the bird with no label to guide it, and the second look holds it whole, where a
-# crop of the same size from the middle can cut off its head. The glance has a quarter of the
-# patches, so both looks together cost far less than an image and its mirror.
+# crop of the same size from the middle can cut off its head. In the first picture its attention is
+# spread wide, so all of the view is kept. The glance has a quarter of the patches, and both looks
+# together cost far less than an image and its mirror.
 #
 # The second look has a map $g$ of its own, and that makes better pooling weights than the cosines
 # do: it is what the network itself chose to read. With `second_look=True` the backbone scales each
@@ -419,9 +420,9 @@ book.in_percent(tried.set_index("reduce"), "held_out")
 study.show(standings.over_the_probe(comparisons.gains(pd.DataFrame(modern)), live), "10_modern")
 
 # %% [markdown]
-# Pooling lifts ConvNeXt well above its mean descriptor. DINOv2's token alone is the best of all on
-# the specimens, and adding the pooling to it costs a few points. The small head was chosen on so
-# few images that a single one decided it.
+# Pooling lifts ConvNeXt well above its mean descriptor. On DINOv2 it is about two points ahead of
+# the token alone, which so few images can't tell from chance. The small heads tie on theirs, and
+# the smallest is taken.
 #
 # ## What `auto` stands for
 #
@@ -449,12 +450,12 @@ for run, table in recorded.items():
 # %% [markdown]
 # The answer depends on the task. Among cars, pooling the patches halves the probe's errors. Among
 # these birds it lifts ConvNeXt by 4.8 points, but only to where DINOv2's class token already
-# stands. Nothing that we tried on DINOv2 beats that token alone: the second look brings `auto` to
-# 90.4%, against the probe's 90.8%, with under half of the arithmetic. On VGG-16, learned attention
-# lowers the accuracy of both second-order methods.
+# stands. On DINOv2, pooling alone is a point behind that token. The second look brings `auto` to
+# 91.3%, against the probe's 90.8%, with under half of the arithmetic, though a lead so small may be
+# chance. On VGG-16, learned attention lowers the accuracy of both second-order methods.
 #
-# So why is the second look not the default? At 224 px fine print is lost, and on cartons that
-# differ by their lettering it falls [well behind the probe](../docs/methods.md#a-second-look).
+# The second look gains most where a few patches decide. On cartons that differ by their lettering
+# it is [about ten points ahead of the probe](../docs/methods.md#a-second-look).
 #
 # The last figure sets the papers' methods beside `auto`: what each head costs, and what it
 # scores on the birds. An accuracy there is uncertain by about two points each way.
