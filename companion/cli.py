@@ -1,7 +1,5 @@
 """The `companion` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import atexit
-import gc
 import os
 from collections.abc import Callable
 from copy import replace
@@ -98,7 +96,6 @@ def main() -> None:
         # By default an idle thread spins for milliseconds, on a core that another job is waiting
         # for. PyTorch reads this as it is imported, here and in the kernels that we start.
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    atexit.register(gc.freeze)  # or the last collection walks through all of PyTorch
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

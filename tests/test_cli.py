@@ -326,3 +326,10 @@ def test_the_book_commands_hand_over_their_arguments(monkeypatch):
     ]
     monkeypatch.setattr(running, "run", raising(running.ChapterError("It stopped.")))
     assert call("run", code=1).stderr == "Error: It stopped.\n"
+
+
+def test_a_command_that_loads_pytorch_ends_without_a_report_of_leaks():
+    command = [sys.executable, "-m", "companion", "fetch", "resnet18"]
+    assert (
+        "leaked" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    )

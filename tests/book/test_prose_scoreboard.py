@@ -39,6 +39,7 @@ def test_the_gains_over_the_probe():
     gains = comparisons.gains(records.recorded()["CUB-50"])
     convnext, dino = (gains[gains["backbone"].str.startswith(name)] for name in ("conv", "dino"))
     (auto,) = dino[dino["name"] == "auto, 294 px"]["accuracy"]
+    (probe,) = dino[dino["method"] == "probe"]["accuracy"]
     assert f"ConvNeXt by {100 * convnext['difference'].max():.1f} points" in prose(10)
-    assert f"to {auto:.1%}, against the probe's {dino['accuracy'].max():.1%}" in prose(10)
+    assert f"to {auto:.1%}, against the probe's {probe:.1%}" in prose(10)
     assert dino["difference"].max() > 0 > dino["low"].max()
