@@ -33,15 +33,18 @@ def cut(model: Model, data: companion.datasets.Dataset, folder: Path) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = running.parser(__doc__, METHODS).parse_args(argv)
+    parser = running.parser(__doc__, METHODS)
+    parser.add_argument("--backbone", default="vgg16")
+    args = parser.parse_args(argv)
     data = inputs.load(args)
+    settings = {name: getattr(args, name) for name in ("backbone", "image_size", "epochs")}
     for seed, method in product(args.seed, args.only):
-        settings = {"image_size": args.image_size, "epochs": args.epochs, "recipe": "paper"}
-        row = trial(data, method, args.output, seed=seed, **settings)
+        row = trial(data, method, args.output, seed=seed, recipe="paper", **settings)
         print(f"{method}, seed {seed}: {results.interval(row)}", flush=True)
-        if method == "bilinear" and seed == 0:
-            model = companion.fit(data, method, checkpoints=args.output / "checkpoints", **settings)
-            cut(model, data, args.output / f"tuned-{row['image_size']:g}")
+        if method == "bilinear" and seed == 0:  # the checkpoint has the model just scored
+            saved = {"checkpoints": args.output / "checkpoints", "calibrate": False}
+            model = companion.fit(data, method, recipe="paper", **settings | saved)
+            cut(model, data, args.output / f"tuned-{args.backbone}-{row['image_size']:g}")
 
 
 if __name__ == "__main__":

@@ -109,20 +109,17 @@ def settings(
 
 
 def recorded() -> list[Setting]:
-    """The settings of every recorded run on the papers' backbone."""
-    kept = {name: records.recorded(name) for name in TABLES}
-    return [
-        setting
-        for run, table in records.recorded().items()
-        for setting in settings(
-            run,
-            table[
-                table["backbone"].str.startswith("vgg16")
-                & table.reindex(columns=["validation"])["validation"].isna()
-            ],
-            {name: found[run] for name, found in kept.items() if run in found},
-        )
-    ]
+    """The settings of every recorded run on the papers' backbone, or with their recipes."""
+    kept, found = {name: records.recorded(name) for name in TABLES}, list[Setting]()
+    for run, table in records.recorded().items():
+        table = table[table.reindex(columns=["validation"])["validation"].isna()]
+        vgg = table["backbone"].str.startswith("vgg16")
+        cuts = {name: tables[run] for name, tables in kept.items() if run in tables}
+        found += settings(run, table[vgg], cuts)
+        cuts = {} if (table[vgg]["method"] == "bilinear").any() else cuts
+        for backbone, rows in table[~vgg & (table["recipe"] == "paper")].groupby("backbone"):
+            found += settings(f"{run}, {str(backbone).partition('.')[0]}", rows, cuts)
+    return found
 
 
 def judge(
