@@ -4,6 +4,8 @@ from copy import replace
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from timm.models import is_model_in_modules
+
 from companion.datasets.table import Dataset
 from companion.features.backbones import timm_name
 from companion.methods.options import Checked, Count, LowRank, Options, Whole, checked
@@ -13,6 +15,7 @@ from companion.system.errors import InputError, unknown
 SETTINGS = "backbone", "image_size", "resize", "tune", "recipe", "epochs", "seed"
 KONG_PENALTY, FEW_CLASSES = 1e-4, 50  # with the paper's losses, for up to so many classes
 PAPER_TUNES = {"nakka": "last-block", "kong": "all"}
+TUNING_RATE, GENTLE_RATE = 1e-4, 3e-6  # of a backbone, by `studies.rates`
 AUTO = {"method": "bilinear", "backbone": "dinov2", "image_size": 336}
 SECOND_LOOK = {"image_size": 294, "resize": "squash"}  # the glance must see all of the image
 AUTO_OPTIONS = {
@@ -110,6 +113,10 @@ def specify(data: Dataset, method: str = "auto", **given: Any) -> Spec:
         if paper == "nakka":
             settings |= {"resize": "squash", "image_size": 512 if data.protocol.scenes else 448}
             defaults |= {name: False for name in ("relu", "attention_relu") if name in options}
+    elif (asked := settings | chosen)["tune"] != "head":
+        # At the rate that suits all of VGG or ResNet, all of DINOv2 forgets what it knew.
+        hardy = is_model_in_modules(timm_name(str(asked["backbone"])), ("vgg", "resnet"))
+        defaults["backbone_rate"] = TUNING_RATE if hardy or asked["tune"] != "all" else GENTLE_RATE
     for name in given.keys() - options.keys():
         raise unknown(f"option of {method}", name, [*options, *SETTINGS, "device", "precision"])
     spec = Spec(

@@ -9,7 +9,8 @@ from companion.methods.spec import Spec
 from companion.model import Model
 
 EPOCHS, STEPS = 6, 120  # the least that a joint stage gets on a frozen backbone
-TUNING_EPOCHS, TUNING_RATE = 20, 3e-5
+TUNING_EPOCHS = 20
+BACKBONE_RATE = 3e-5  # what `backbone_rate=None` stands for, in format 1's checkpoints too
 POOLING_RATE = 1e-3  # for a layer whose row names none
 SVM_LIMIT = 12_000  # training images; the kernel of this many takes 1.2 GB
 
@@ -59,7 +60,7 @@ def _classifier_alone(spec: Spec, width: int, images: int) -> Stage:
 
 def _default(spec: Spec, width: int, images: int, pooling_learns: bool) -> list[Stage]:
     epochs, tuned = _epochs(spec, images), spec.tune != "head"
-    backbone = {"backbone": TUNING_RATE} if tuned else {}
+    backbone = {"backbone": BACKBONE_RATE} if tuned else {}
     # Attention's pre-training is cheap on a frozen backbone. On a tuned one it comes out of the
     # epochs that the plain pooling gets, so that the two can be compared.
     early = epochs // 4 if tuned and spec.attends else 0

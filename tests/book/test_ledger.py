@@ -127,8 +127,6 @@ def test_recorded_runs_are_compared_only_within_a_setting(tmp_path, monkeypatch)
         run("netvlad", 9, validation=0.2),
     ]
     runs += [run("fc", 1000, image_size=224), run("fisher", 1400), run("netvlad", 9, backbone="x")]
-    other = {"backbone": timm_name("resnet18"), "recipe": "paper", **PAPERS["kong"]}
-    runs += [run("bilinear", 1600, **other), run("sketch", 1400, **other)]
     results.write_table(pd.DataFrame(runs), tmp_path / "data/results/Set/results.csv")
     published = records.resources() / "data/published.csv"
     (tmp_path / "data/published.csv").write_bytes(published.read_bytes())
@@ -139,7 +137,6 @@ def test_recorded_runs_are_compared_only_within_a_setting(tmp_path, monkeypatch)
         ["Set, frozen, 448 px", -0.05],
         ["Set, frozen, 448 px", 0.2],
         ["Set, last block tuned, 448 px, 20 epochs", 0.05],
-        ["Set, resnet18, papers' recipes, 448 px", -0.1],
     ]
     assert scoreboard.measured(settings, ["fc"]).to_numpy().tolist() == [["50.0 (47.8–52.2)"]]
     first = scoreboard.readable(ledger.ledger(settings[0])).iloc[0]

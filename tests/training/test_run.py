@@ -229,6 +229,27 @@ def test_the_paper_recipes_hold_what_the_papers_state(weaves):
     assert (set(joint.rates.values()), joint.steps[0], joint.weight_decay) == ({1e-3}, 0.25, 5e-4)
 
 
+@pytest.mark.parametrize(
+    ("backbone", "tune", "rate"),
+    [
+        ("vgg16", "all", 1e-4),
+        ("resnet50", "all", 1e-4),
+        ("dinov2", "last-block", 1e-4),
+        ("dinov2", "all", 3e-6),
+        ("convnext", "all", 3e-6),
+        ("dinov2", "head", None),
+    ],
+)
+def test_a_tuned_backbone_gets_the_rate_that_suits_it(weaves, backbone, tune, rate):
+    for method in ("auto", "gap"):
+        assert specify(weaves, method, backbone=backbone, tune=tune).options.backbone_rate == rate
+
+
+def test_the_rate_reaches_the_stage_and_none_is_that_of_format_1(weaves):
+    for given, rate in [({}, 1e-4), ({"backbone_rate": None}, 3e-5), ({"recipe": "paper"}, 1e-3)]:
+        assert plan(weaves, "lrbp", tune="all", **given)[1][-1].rates["backbone"] == rate
+
+
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_backbone_rate_moves_the_backbones_rate_alone(weaves, recipe):
     options = {"tune": "last-block", "recipe": recipe, "rate": 2}

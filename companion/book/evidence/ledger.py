@@ -1,6 +1,7 @@
 """The papers' claims, the margins that decide them, and the verdicts that follow from a run."""
 
 from collections.abc import Callable, Container, Iterator, Mapping
+from copy import replace
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,16 +110,19 @@ def settings(
 
 
 def recorded() -> list[Setting]:
-    """The settings of every recorded run on the papers' backbone, or with their recipes."""
-    kept, found = {name: records.recorded(name) for name in TABLES}, list[Setting]()
+    """The settings of every recorded run on the papers' backbone."""
+    kept, found = {name: records.recorded(name) | records.tuned(name) for name in TABLES}, []
+
+    def cuts(title: str) -> dict[str, pd.DataFrame]:
+        return {name: tables[title] for name, tables in kept.items() if title in tables}
+
     for run, table in records.recorded().items():
-        table = table[table.reindex(columns=["validation"])["validation"].isna()]
-        vgg = table["backbone"].str.startswith("vgg16")
-        cuts = {name: tables[run] for name, tables in kept.items() if run in tables}
-        found += settings(run, table[vgg], cuts)
-        cuts = {} if (table[vgg]["method"] == "bilinear").any() else cuts
-        for backbone, rows in table[~vgg & (table["recipe"] == "paper")].groupby("backbone"):
-            found += settings(f"{run}, {str(backbone).partition('.')[0]}", rows, cuts)
+        tested = table.reindex(columns=["validation"])["validation"].isna()
+        rows = table[table["backbone"].str.startswith("vgg16") & tested]
+        for setting in settings(run, rows, cuts(run)):
+            full = setting.select("bilinear", recipe="paper", tune="all")
+            own = cuts(records.tuned_title(run, full["image_size"].max()))
+            found.append(replace(setting, tables=own or setting.tables))
     return found
 
 

@@ -56,6 +56,16 @@ def recorded(name: str = "results") -> dict[str, pd.DataFrame]:
     return {run: with_names(t) for run, t in tables.items()} if name == "results" else tables
 
 
+def tuned(name: str) -> dict[str, pd.DataFrame]:
+    """The table `name` of each bilinear model that Kong's recipe tuned, by its run and size."""
+    paths = sorted((resources() / "data" / "results").glob(f"*/tuned-vgg16-*/{name}.csv"))
+    return {tuned_title(p.parts[-3], p.parts[-2].rpartition("-")[2]): read_table(p) for p in paths}
+
+
+def tuned_title(run: str, size: int | str) -> str:
+    return f"{run}, tuned, {size} px"
+
+
 def sources(
     data: Dataset,
     live: pd.DataFrame,
