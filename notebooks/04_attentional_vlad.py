@@ -370,8 +370,9 @@ assert_close(normalise(muted)[present], normalise(blocks)[present])
 # block is scaled to unit length, to the root of its length, or not at all.
 
 # %%
-causes = records.recorded("04_causes")["CUB-50"].pivot_table("accuracy", "weights", "blocks")
-book.in_percent(causes[["unit", "root", "none"]], *causes.columns)
+causes = records.recorded("04_causes")["CUB-50"]
+frozen = causes.query("variant == 'frozen'").pivot_table("accuracy", "weights", "blocks")
+book.in_percent(frozen[["unit", "root", "none"]], *frozen.columns)
 
 # %% [markdown]
 # Trained attention adds 3.7 points to blocks that are left alone, and nothing to blocks of unit
@@ -397,7 +398,8 @@ methods = ["fc-conv", *methods] if model.spec.backbone.startswith("vgg") else me
 published = pd.concat([records.published("nakka", table) for table in ("Table 1", "Table 5")])
 published = published.drop_duplicates(["method", "dataset", "boxes"])
 panels = comparisons.panels(data, study.compare(methods), published)
-study.show(plots.accuracies(panels, methods), "04_accuracy")
+whole = {title: rows for title, rows in panels.items() if rows["method"].nunique() > 2}
+study.show(plots.accuracies(whole, methods), "04_accuracy")
 
 pairs = [(f"att-{pooling}", pooling) for pooling in ("netvlad", "netbow", "gap")]
 study.show(figures.gain_plot(comparisons.leads(panels, pairs)), "04_gains")
@@ -406,10 +408,34 @@ study.show(figures.gain_plot(comparisons.leads(panels, pairs)), "04_gains")
 # The specimens bear out the argument above. Attention gives the mean and BoW a large gain, and VLAD
 # one too small to tell from zero.
 #
-# On real birds attention adds 4.8 points to BoW, and nothing that we can measure to VLAD: +0.9
-# points on a frozen backbone and −0.6 with its last block tuned, both with intervals that include
-# zero. On cars, which were already cropped to their boxes, it costs all three a little, VLAD 0.9
-# points. The paper reports +3.7 for VLAD on birds.
+# On real birds with a frozen backbone, attention adds 3.8 points to BoW and +0.9 to VLAD, whose
+# interval includes zero. On cars it costs all three a little, VLAD 0.9 points.
+#
+# **Under the paper's own recipe the gain appears.** With conv5 tuned for all 70 epochs, and over
+# three seeds, it is +2.5 points at 448 px and +2.3 at 224 px, and both intervals exclude zero. The
+# paper reports +3.7 for VLAD on birds.
+#
+# ## Whose gain is it?
+#
+# That recipe changes two things at once. Attention weighs the places, and its 20 epochs of
+# pre-training also teach conv5 the classes. The paper does not say what its plain NetVLAD did in
+# that time, and we gave ours a *warm-up* on its own loss. This recorded table takes the recipe
+# apart, on held-out training images as before. `first` is what happens in those 20 epochs, and
+# `weights` is what VLAD pools with afterwards.
+
+# %%
+tuned = causes.query("variant != 'frozen'")
+by_seed = tuned.pivot_table("accuracy", ["blocks", "first", "weights"], "seed")
+(100 * by_seed.assign(mean=by_seed.mean(axis=1))).round(1).sort_index(ascending=False)
+
+# %% [markdown]
+# The whole method scores 78.3% and our baseline 77.1%. But keep attention's pre-training and throw
+# its weights away, and VLAD still scores 78.1%. Skip the first stage altogether, and it scores
+# 78.9%. So we find no gain that belongs to the weights, and some of the lead may be the harm that
+# our warm-up does to the baseline. Nor do the weights help once the blocks are left alone.
+#
+# These are hints, not proofs: one variant moves by up to 5 points from seed to seed, and every
+# difference among the four with unit blocks is within its interval.
 #
 # ## Where it fails
 #
@@ -441,12 +467,11 @@ print(f"{(margins < 0).sum()} of {len(margins)} test images are misclassified")
 #
 # ## The answer
 #
-# Not measurably, in these runs. The attention does learn where to look, and that helps a pooling
-# which mixes everything together. But VLAD has already sorted the bird from the background, and its
-# intra-normalisation undoes most of what the weights do.
-#
-# That does not refute the paper. These runs are smaller than its own, have one seed each, and do
-# not follow its schedule. [Chapter 11](11_scoreboard.ipynb) weighs the evidence.
+# With the paper's recipe, attentional VLAD beats plain VLAD on birds, as the paper says. We could
+# not show that this is *because* it knows where to look. The attention does learn that, and it
+# helps a pooling which mixes everything together. But VLAD has already sorted the bird from the
+# background, and its intra-normalisation undoes most of what the weights do. On a frozen backbone,
+# expect little. [Chapter 11](11_scoreboard.ipynb) weighs the evidence.
 #
 # ## Exercises
 #

@@ -455,8 +455,8 @@ study.show(tradeoffs.rank_curves(sources), "05_ranks")
 
 # %% [markdown]
 # On birds the paper's claim holds, flat spectrum or not. Rank 10 costs 1.1 points in the paper, and
-# 0.8 on CUB-50. On cars it fails: rank 10 costs 9.1 points, and it takes rank 50 to come within
-# one.
+# 0.8 on CUB-50. On cars, for which the paper makes no such claim, rank 10 costs 9.1 points, and it
+# takes rank 50 to come within one.
 #
 # On photographs the curves *fall* from rank 1 to rank 2. How can a better approximation be a worse
 # classifier? We cut each $W$ on its own, but the prediction compares scores across the classes.
@@ -475,12 +475,46 @@ def draw(rank):
 book.slider(draw, "05_rank", study.settings.output, rank=book.Axis("rank r", tried, 8))
 
 # %% [markdown]
+# ## What makes a spectrum steep?
+#
+# Our backbone is frozen, and our SVM is only one reading of the paper's. So we changed one thing at
+# a time, and recorded the results on 500 held-out training images of CUB-50, at 224 px with one
+# seed. `second` is the second eigenvalue over the first, and `C` is $\kappa$. `squares` and
+# `softmax` are other losses, `no-bias` leaves the vectors uncentred, and `tuned` trains the whole
+# backbone by the paper's recipe.
+
+# %%
+causes = records.recorded("05_causes")["CUB-50"].set_index("variant").sort_values("second")
+shares = ["second", "rank_2", "rank_2_recentred", "rank_8"]
+book.in_percent(causes[[*shares, "accuracy"]], *shares)
+
+# %% [markdown]
+# Nothing reaches the paper's 18%. A much stronger penalty on squares gets to 32%, but costs 10
+# points of accuracy. Tuning is the one change that makes the spectrum steeper at no cost, from 50%
+# to 40%, and it also makes rank 2 far less harmful. Here are three tuned models on their test
+# images.
+
+# %%
+paper = records.kong("Fig 2", "eigenvalue").rename(columns={"eigenvalue": "mean"})
+sources = records.sources(data, spectrum[:0], records.tuned("05_spectrum"), paper)
+study.show(tradeoffs.spectra(sources), "05_spectrum_tuned")
+
+paper = records.kong("Fig 3", "accuracy")
+sources = records.sources(data, by_rank[:0], records.tuned("05_ranks"), paper)
+study.show(tradeoffs.rank_curves(sources), "05_ranks_tuned")
+
+# %% [markdown]
+# At 448 px the tuned birds' second eigenvalue is 44% of the first, so the published spectrum
+# remains unexplained. We have not tried all 200 species, nor VGG's original weights. On the tuned
+# cars rank 10 costs only 1.1 points, though they have a quarter of the classes, which may help as
+# much as the tuning does.
+#
 # ## So how much do we need?
 #
-# About 10 eigenvalues of the 512 for birds, and 50 for cars. An SVM's weights are a
-# signed sum of training images, so they form a symmetric matrix, and that splits into filters for
-# the class and filters against it. A few of each carry most of the accuracy. No theorem promises
-# this, so measure it on your own images.
+# About 10 eigenvalues of the 512 for birds, and 50 for cars on a frozen backbone. An SVM's weights
+# are a signed sum of training images, so they form a symmetric matrix, and that splits into filters
+# for the class and filters against it. A few of each carry most of the accuracy. No theorem
+# promises this, so measure it on your own images.
 #
 # We still had to train the large classifier in order to cut it.
 # [Chapter 6](06_compact_bilinear.ipynb) shrinks the feature instead, and

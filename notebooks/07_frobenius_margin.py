@@ -514,8 +514,9 @@ study.show(tradeoffs.gaps(sources, "LRBP, trained directly"), "07_accuracy")
 
 # %% [markdown]
 # Not quite, with the backbone frozen. The specimens are too few to tell, but the paper's LRBP is
-# 3.2 points behind the full model on CUB-50, and 10.5 on cars. The paper tunes the whole backbone,
-# and finds it 0.2 ahead on birds.
+# 3.2 points behind the full model on CUB-50, and 10.5 on cars. Our default, of the same size, is
+# only 0.6 and 3.2 behind. The paper tunes the whole backbone, and finds it 0.2 ahead on birds. When
+# we follow that recipe, it is 2.1 points behind on CUB-50 at 224 px, over three seeds.
 #
 # ## So can we train it directly?
 #

@@ -216,13 +216,16 @@ study.show(tradeoffs.grid_maps(records.sources(data, shown, recorded)), "08_grid
 # The paper settles on $r = 8$ and $m = 100$. Here is that row, over the published one.
 
 # %%
+recorded |= records.tuned("08_grid")
 sources = records.sources(data, grid, recorded, records.kong("Fig 5", "accuracy"))
 study.show(tradeoffs.projection_curves(sources, rank=r), "08_projection")
 
 # %% [markdown]
 # On birds it is a good choice. It costs 2.2 points against the uncut model on CUB-50, and the curve
-# has nearly levelled off. On cars it costs 21.3 points. (The published row rises above the *uncut*
-# model of the paper's Fig. 3, so the two seem to come from different trained models.)
+# has nearly levelled off. On cars it costs 21.3 points. A backbone tuned by the paper's recipe
+# suffers less: 1.1 points on the birds at 448 px, and 1.4 on the first 49 classes of cars. (The
+# published row rises above the *uncut* model of the paper's Fig. 3, so the two seem to come from
+# different trained models.)
 #
 # Move the sliders to see a classifier come apart. On the left is the first class's matrix as
 # rebuilt from $P$ and its $V_c$, over the channels where its weights are largest. In the middle,
@@ -270,7 +273,20 @@ study.show(tradeoffs.gaps(sources, "Three ways to shrink to r = 4 and m = 10"), 
 # %% [markdown]
 # Recentring wins back part of the loss for nothing, and `compress` wins back most of it. So ten
 # axes hold far more than the plain cut gets out of them: its weights were simply fitted for another
-# model.
+# model. Here is the same comparison recorded on photographs, with a frozen backbone, in points
+# against the full model.
+
+# %%
+lost = {}
+for run, rows in records.recorded("08_compressed").items():
+    cells = rows.pivot_table("accuracy", ["rank", "projection"], "method", sort=False)
+    lost[run] = 100 * (cells - rows.query("method == 'bilinear'")["accuracy"].item())
+pd.concat(lost, axis=1).rename(index=int).sort_index().round(1)
+
+# %% [markdown]
+# At the paper's sizes `compress` loses nothing on the birds, and 2.1 points on the cars. Of these
+# sizes, the smallest that comes within a point on the cars has $r = 16$ and $m = 100$. It takes 1.5
+# MB, where the full model takes 103.
 #
 # ## Starting $P$ without any classifier
 #
@@ -371,16 +387,17 @@ means = {title: rows.groupby("method")["accuracy"].mean() for title, rows in sou
 
 # %% [markdown]
 # In the paper, which tunes the backbone, the four second-order methods tie, at very different
-# sizes. With a frozen backbone, as in our runs, the small models pay for their size on photographs:
-# the full model beats all three on cars, and LRBP by the most. All of them beat `fc`. [Chapter
-# 11](11_scoreboard.ipynb) gives each of the paper's claims its verdict.
+# sizes. With a frozen backbone, as in these runs, the small models pay for their size on
+# photographs: the full model beats all three on cars, and LRBP by the most. All of them beat `fc`.
+# [Chapter 11](11_scoreboard.ipynb) has the tuned runs, and gives each of the paper's claims its
+# verdict.
 #
 # ## So what do they have in common?
 #
 # A small subspace. The best one is spanned by the leading singular vectors of all the factors, and
 # PCA of the descriptors finds much of it before any classifier exists. A class then costs $m r$
 # numbers in place of $D^2$, which at the paper's sizes makes the model 248 times smaller. A hundred
-# axes are enough for birds, and cars want more.
+# axes are enough for birds, and for cars too if the factors are fitted again.
 #
 # ## Exercises
 #

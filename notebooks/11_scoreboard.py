@@ -18,6 +18,7 @@
 # - **Recorded** figures come from this package's runs on photographs, kept in `data/results/`.
 #   CUB-50 is the first 50 of CUB's 200 species, which is an easier task than the papers'.
 #   Cars-224 is all of Stanford Cars, cropped to the boxes, at half the papers' image size.
+#   Cars-49 is its first 49 classes.
 # - **Live** figures are computed as this notebook runs. On the default `specimens`, which are
 #   synthetic, they show how a verdict is reached and decide nothing about the papers.
 
@@ -96,20 +97,40 @@ study.show(standings.verdicts(pd.concat(ledgers)), "11_verdicts")
 # within which models can be compared. Those not marked "Live" are recorded, and an empty cell was
 # not run.
 #
-# - **Attention's gain on VLAD is not seen here.** The paper has +3.7 points on birds. We find +0.9
-#   on a frozen backbone, which is undecided, and −0.6 with the last block tuned. On cars attention
+# - **Attention's gain on VLAD holds on birds, under the paper's recipe.** Over three seeds we find
+#   +2.5 points (+0.4 to +4.5) at 448 px, where the paper has +3.7. On a frozen backbone it is +0.9,
+#   which is undecided, as is the +0.5 under our own, shorter tuning. On frozen cars attention
 #   lowers all three poolings. That ours are cropped to the car is no excuse, since the paper gains
 #   on cropped cars too.
-# - **That LRBP matches full bilinear pooling is undecided on birds, and not seen on cars.** It is
-#   3.2 and 10.5 points behind. Kong and Fowlkes tune the whole backbone, which can then move what
-#   matters into a few directions, and a frozen one cannot.
+# - **That LRBP matches full bilinear pooling is undecided.** Under the paper's recipe it is 2.1
+#   points behind (0.2 to 4.1) on birds at 224 px, over three seeds. With one seed it is 1.7 behind
+#   at 448 px, and 3.0 on Cars-49. So it does trail, where the paper has them level, but perhaps by
+#   less than the two points that we count as a match. On a frozen backbone it is 3.2 and 10.5
+#   points behind on birds and cars.
 # - **Much of the rest holds on birds:** attention helps a bag of words, $\lambda$ hardly matters,
-#   bilinear pooling beats Fisher vectors, and ten eigenvalues are enough, though our spectrum is
-#   far flatter than the paper's.
+#   bilinear pooling beats Fisher vectors, and a tuned SVM survives the cut to $r = 8$ and $m =
+#   100$. Our spectrum is far flatter than the paper's, tuned or not.
 #
-# Every recorded run has one seed, and none follows a paper's own schedule. So these say what to
-# expect of a frozen or briefly tuned backbone, and refute neither paper. The rest of the chapter
-# says how a cell gets its word.
+# A verdict says that a difference appears, and not why. These two recorded tables change one thing
+# at a time, on held-out training images of CUB-50. The first takes Nakka and Salzmann's recipe
+# apart ([chapter 4](04_attentional_vlad.ipynb)), over three seeds. The second asks what makes a
+# spectrum steep ([chapter 5](05_bilinear_svm.ipynb)), with one; the paper's second eigenvalue is
+# 18% of its first.
+
+# %%
+causes = records.recorded("04_causes")["CUB-50"].query("variant != 'frozen' and blocks == 'unit'")
+causes = causes.groupby(["first", "weights"]).apply(lambda r: pd.Series(results.over_seeds(r)))
+steepness = records.recorded("05_causes")["CUB-50"].set_index("variant")[["second", "accuracy"]]
+display(book.in_percent(causes.drop(columns="seeds")))
+display(book.in_percent(steepness.sort_values("second"), "second"))
+
+# %% [markdown]
+# Plain VLAD does about as well as the attentional one if its first stage is attention's
+# pre-training, or nothing at all. The paper does not say what its baseline's was, and the warm-up
+# is our own guess. So the gain is real against *that* baseline, and we cannot credit it to the
+# weights. And no single change gives the published spectrum.
+#
+# The rest of the chapter says how a cell gets its word.
 #
 # ## How to compare two accuracies
 #
@@ -261,8 +282,9 @@ study.show(plots.accuracies(panels, kong), "11_kong_table2")
 
 # %% [markdown]
 # On birds the paper's pattern is a staircase: fully connected layers, then Fisher vectors, then the
-# four second-order methods on one step. Our birds have the staircase, but the compact methods and
-# LRBP stand a little below the full model. On our cars Fisher vectors are level with it.
+# four second-order methods on one step. Our frozen birds have the staircase, but the compact
+# methods and LRBP stand a little below the full model. On our frozen cars Fisher vectors are level
+# with it. Tuning raises both LRBP and the full model on birds, and halves the gap between them.
 #
 # ### Table 1, and Table 2's last row: size
 #

@@ -6,7 +6,7 @@ from companion.book.evidence import ledger, records
 from companion.book.publish import chapters
 
 BIRDS, CARS = "CUB-50, frozen, 448 px", "Cars-224, frozen, 224 px"
-TUNED = "CUB-50, last block tuned, 448 px"
+PAPER = [f"CUB-50, papers' recipes, {size} px" for size in (448, 224)]
 SETTINGS = {setting.name: setting for setting in ledger.recorded()}
 
 
@@ -46,8 +46,13 @@ def printed(method):
 
 
 def weighted(weights, blocks):
-    table = records.recorded("04_causes")["CUB-50"]
+    table = records.recorded("04_causes")["CUB-50"].query("variant == 'frozen'")
     return 100 * table.groupby(["weights", "blocks"])["accuracy"].mean()[weights, blocks]
+
+
+def variants(*names):
+    table = records.recorded("04_causes")["CUB-50"]
+    return table.groupby("variant")["accuracy"].mean()[[*names]]
 
 
 PHRASES = [
@@ -84,11 +89,11 @@ PHRASES = [
     (4, "on our real birds {:.1f}.", [spread(records.recorded("04_lambda")["CUB-50"]["accuracy"])]),
     (4, "rises from {:.2f} to {:.2f}", records.recorded("04_geometry")["CUB-50"]["separation"]),
     (4, "adds {:.1f} points to BoW", [gain(BIRDS, "netbow")]),
-    (
-        4,
-        "{:+.1f} points on a frozen backbone and {:+.1f} with",
-        [gain(s, "netvlad") for s in (BIRDS, TUNED)],
-    ),
+    (4, "and {:+.1f} to VLAD", [gain(BIRDS, "netvlad")]),
+    (4, "{:+.1f} points at 448 px and {:+.1f} at 224", [gain(s, "netvlad") for s in PAPER]),
+    (4, "scores {:.1%} and our baseline {:.1%}", variants("attention", "warm-up")),
+    (4, "VLAD still scores {:.1%}", variants("pre-training")),
+    (4, "altogether, and it scores {:.1%}", variants("no-warm-up")),
     (4, "all three a little, VLAD {:.1f} points", [-gain(CARS, "netvlad")]),
     (4, "reports {:+.1f} for VLAD on birds", [printed("att-netvlad") - printed("netvlad")]),
     (
@@ -115,7 +120,8 @@ def test_a_number_in_the_text_is_the_tables(chapter, phrase, values):
     assert phrase.format(*values) in text.replace("−", "-")
 
 
-@pytest.mark.parametrize("setting", [BIRDS, TUNED])
-def test_attentions_gain_on_vlad_has_an_interval_that_includes_zero(setting):
+@pytest.mark.parametrize("setting", [BIRDS, *PAPER])
+def test_attentions_gain_on_vlad_excludes_zero_under_the_papers_recipe_alone(setting):
     found = ledger.compare(*map(SETTINGS[setting].select, ("att-netvlad", "netvlad")))
-    assert found["low"] < 0 < found["high"]
+    assert found["high"] > 0
+    assert (found["low"] > 0) == (setting in PAPER)
