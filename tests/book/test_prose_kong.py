@@ -29,8 +29,8 @@ def kept(name, run):
     return (records.recorded(name) | records.tuned(name))[run]
 
 
-def cause(variant, column="second"):
-    return kept("05_causes", BIRDS).set_index("variant")[column][variant]
+def cause(variant):
+    return kept("05_causes", BIRDS).set_index("variant")["second"][variant]
 
 
 def compressed(run, rank, projection):

@@ -6,6 +6,7 @@ from companion.book.evidence import ledger, records
 from companion.book.publish import chapters
 
 BIRDS, CARS = "CUB-50, frozen, 448 px", "Cars-224, frozen, 224 px"
+TUNED = "CUB-50, last block tuned, 448 px"
 PAPER = [f"CUB-50, papers' recipes, {size} px" for size in (448, 224)]
 SETTINGS = {setting.name: setting for setting in ledger.recorded()}
 
@@ -120,8 +121,7 @@ def test_a_number_in_the_text_is_the_tables(chapter, phrase, values):
     assert phrase.format(*values) in text.replace("−", "-")
 
 
-@pytest.mark.parametrize("setting", [BIRDS, *PAPER])
+@pytest.mark.parametrize("setting", [BIRDS, TUNED, *PAPER])
 def test_attentions_gain_on_vlad_excludes_zero_under_the_papers_recipe_alone(setting):
     found = ledger.compare(*map(SETTINGS[setting].select, ("att-netvlad", "netvlad")))
-    assert found["high"] > 0
-    assert (found["low"] > 0) == (setting in PAPER)
+    assert found["low"] > 0 if setting in PAPER else found["low"] < 0 < found["high"]
